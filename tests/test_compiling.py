@@ -93,3 +93,13 @@ print(cmdp.learn(endless, cmdp.PosteriorSampling(), steps=20).regret[0, -1])
     usual = []
     exec(code, {"print": lambda *numbers: usual.extend(numbers)})
     assert list(map(float, plain)) == pytest.approx(usual) and not messages
+
+
+def test_a_users_own_function_compiles_even_without_a_module():
+    code = """
+import numba, cmdp_lib._base.jit
+names = {}
+exec("def one(): return 1", names)
+print(numba.njit(names["one"])())
+"""
+    assert python(ROOT, code) == (["1"], "")

@@ -98,7 +98,7 @@ class _Notice(event.Listener):
     due = not os.environ.get("CMDP_LIB_QUIET")
 
     def on_start(self, compiling: Any) -> None:
-        if self.due and compiling.data["dispatcher"].__module__.startswith("cmdp_lib."):
+        if self.due and str(compiling.data["dispatcher"].__module__).startswith("cmdp_lib."):
             self.due = False
             print("cmdp_lib: compiling for first use; later runs skip this.", file=sys.stderr)
 
