@@ -1,7 +1,5 @@
 """One Markov chain, solved by the first of a list of methods that proves cheap enough."""
 
-from collections.abc import Iterator
-
 import numpy as np
 from numpy import ndarray as Array
 
@@ -15,7 +13,7 @@ Solver = Elimination | PowerIteration | Krylov
 
 # No method's cost is known beforehand, so each in turn gets an allowance, in passes over the moves.
 METHODS = [
-    ("elimination", 10),  # queues, nearly deterministic models, and anything small
+    ("elimination", 30),  # queues, nearly deterministic models, and anything small
     ("power iteration", 300),  # chains that mix quickly
     ("Krylov", 200),  # chains whose parts do
     ("elimination by least degree", 10_000),  # grids
@@ -48,22 +46,24 @@ class Chain:
         like: "Chain | None" = None,
     ) -> None:
         self.components = found = components(
-            moves, np.flatnonzero(initial) if reachable_only else None
+            moves, np.flatnonzero(initial > 0) if reachable_only else None
         )
         classes = (
-            (found.label, found.n_classes) if discount == 1 else (np.full(len(initial), -1), 0)
+            (found.label, found.n_classes) if discount == 1 else (np.full_like(found.label, -1), 0)
         )
         self.problem = Problem(moves, discount, initial, found.order, *classes)
         self.method: tuple[str, float] = like.method if like else METHODS[0]
         self._bias: Array = like._bias if like else np.zeros(len(initial))
         self._roots: Array = like._roots if like else found.order[:0]
         self._ranks: Array | None = None
+        # A change of policy may make the cheapest method of the last one's kind work again.
+        first = METHODS[0] if self.method[0].startswith("elimination") else METHODS[1]
         if like and like._ranks is not None:
             if np.array_equal(like.problem.moves.indices, moves.indices):
-                self._ranks = like._ranks
+                self._ranks, first = like._ranks, self.method
             else:  # ordering again is slow, so give the other methods another chance
-                self.method = METHODS[0]
-        self._untried = self._methods(self.method)
+                first = self.method = METHODS[0]
+        self._untried = iter(dict.fromkeys([first, self.method, *METHODS]))
         self.solver = self._next_solver()
 
     @property
@@ -75,7 +75,7 @@ class Chain:
         """Find the gain and a bias of ``reward`` [s]. If ``rough``, iteration may stop early."""
         while True:
             if isinstance(self.solver, Elimination) and self.problem.n_classes:
-                self.solver = self.solver.rooted() or self.solver
+                self.solver = self.solver.rooted(rough) or self.solver
                 self._roots = self.solver.roots
             if values := self.solver.values(reward, self._bias, rough):
                 self._bias = values.bias
@@ -88,12 +88,6 @@ class Chain:
         if worthwhile and not isinstance(self.solver, Elimination):
             self.solver = self._attempt(*METHODS[-1]) or self.solver
         return self.solver if isinstance(self.solver, Elimination) else None
-
-    @staticmethod
-    def _methods(last: tuple[str, float]) -> Iterator[tuple[str, float]]:
-        """The last method that worked, but before it the cheapest one of its kind."""
-        cheapest = METHODS[0] if last[0].startswith("elimination") else METHODS[1]
-        return iter(dict.fromkeys([cheapest, last, *METHODS]))
 
     def _next_solver(self) -> Solver:
         for method in self._untried:
@@ -125,7 +119,9 @@ class Chain:
 
         moves, order, n = self.problem.moves, self.problem.order, len(self.problem.label)
         if self._ranks is None:
-            matrix = (2 * sparse.eye_array(n) - moves.to_scipy(n)).tocsc()
+            edges, part = moves.to_scipy(n).tocoo(copy=True), self.components.part
+            edges.data *= part[edges.row] == part[edges.col]  # the others would only slow it down
+            matrix = (2 * sparse.eye_array(n) - edges).tocsc()
             factors = spilu(matrix, drop_tol=1, fill_factor=1, permc_spec="MMD_AT_PLUS_A")
             self._ranks = factors.perm_c
         return order[np.lexsort((self._ranks[order], -self.components.part[order]))]

@@ -75,8 +75,8 @@ def advantages(
 ) -> tuple[Array, Array]:
     """Compare taking each row of ``moves`` once, for ``earned``, with following the chain.
 
-    The chain's values are those of ``chain.totals(reward, final)``. Row k starts in state
-    ``owner[k]``, and is barred if it earns -inf. Returns the margins by which the rows are
+    A state's value is its total ``reward`` until a root, plus ``final`` there. Row k starts in
+    state ``owner[k]``, and is barred if it earns -inf. Returns the margins by which the rows are
     surely better, in a unit in which the largest is about 1, and marks those that are surely worse.
     """
     order, n = chain.factors.order, len(reward)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
+from cmdp_lib.chains.graph import Index
 from cmdp_lib.chains.results import Occupancy, Problem, Values
 from cmdp_lib.chains.wide import ONE, ZERO, called, inlined, narrow, over, plus, times, wide
 
@@ -46,29 +47,27 @@ class Elimination:
     def attempt(cls, problem: Problem, allowance: float) -> "Elimination | None":
         """Remove the states in their order, unless that takes over ``allowance`` products."""
         n, order = len(problem.order), problem.order
-        room = int(min(allowance + 2 * n, n * (n + 1), MAX_FILL)) + n + 1
-        start, split, heap = np.empty((3, n + 1), np.int64)
-        place = np.empty(len(problem.initial), np.int64)
-        place[order] = np.arange(n)
-        entries = np.empty(room, np.int32), np.empty(room, complex)
+        room = int(min(allowance / 4 + len(problem.moves.probs) + n, n * (n + 1), MAX_FILL)) + n + 1
+        start, split, heap, later = np.empty((4, n + 1), Index)
+        entries = np.empty(room, Index), np.empty(room, complex)
         factors = Factors(order, start, split, *entries, np.empty(n, complex))
-        row = np.full(n + 1, ZERO)
-        effort = _eliminate(*problem.moves, problem.discount, *factors, place, row, heap, allowance)
+        work = np.empty(len(problem.initial), Index), np.full(n + 1, ZERO), heap, later
+        effort = _eliminate(*problem.moves, problem.discount, *factors, *work, allowance)
         return cls(problem, factors, effort) if effort <= allowance else None
 
     def reordered(self, order: Array) -> "Elimination | None":
         """Eliminate again, in another order."""
         return self.attempt(self.problem._replace(order=order), np.inf)
 
-    def rooted(self) -> "Elimination | None":
+    def rooted(self, rough: bool) -> "Elimination | None":
         """The same chain, with a likely state as each class's root."""
         law, label, order = self.occupancy.law, self.problem.label, self.factors.order
-        recurrent = np.flatnonzero(law)
+        recurrent = np.flatnonzero(label >= 0)
         most = np.zeros(self.problem.n_classes)
         np.maximum.at(most, label[recurrent], law[recurrent])
-        if (law[self.roots] >= UNLIKELY * most[label[self.roots]]).all():
+        if (law[self.roots] >= UNLIKELY ** (3 if rough else 1) * most[label[self.roots]]).all():
             return self
-        likeliest = np.empty(len(most), np.int64)
+        likeliest = np.empty(len(most), Index)
         peaks = recurrent[law[recurrent] == most[label[recurrent]]]
         likeliest[label[peaks]] = peaks
         return self.reordered(put_last(order, likeliest, len(law)))
@@ -77,17 +76,14 @@ class Elimination:
         """See `Chain.values`."""
         gains = self.problem.class_gains(self.occupancy.law, reward)
         gain = np.full(len(reward), gains[0] if len(gains) else 0.0)
-        if (gains != gain[0]).any():
-            gain = gains[self.problem.label]
-            mixed = self.totals(np.zeros(len(reward)), gain)
-            gain = np.where(self.problem.label < 0, mixed, gain)
-        return Values(gain, self.totals(reward - gain, np.zeros(len(reward))))
-
-    def totals(self, reward: Array, final: Array) -> Array:
-        """Total ``reward`` until a root is reached, plus ``final`` there, from each state."""
-        found = final.copy()
-        _add_later(*self.factors, self.until_later(reward), found)
-        return found
+        if (gains != gain[0]).any():  # a transient state has the mean gain of the roots it leads to
+            recurrent = np.flatnonzero(self.problem.label >= 0)
+            gain[recurrent] = own = gains[self.problem.label[recurrent]]
+            _add_later(*self.factors, np.full(len(self.time), ZERO), gain)
+            gain[recurrent] = own
+        bias = np.zeros(len(reward))
+        _add_later(*self.factors, self.until_later(reward - gain), bias)
+        return Values(gain, bias)
 
     def until_later(self, reward: Array) -> Array:
         """Return [i], wide: the total reward from each state until it reaches a later one."""
@@ -107,56 +103,64 @@ def put_last(order: Array, states: Array, n_states: int) -> Array:
 def _eliminate(
     indptr: Array, indices: Array, probs: Array, discount: float,
     order: Array, start: Array, split: Array, columns: Array, weights: Array, leave: Array,
-    place: Array, row: Array, heap: Array, allowance: float,
+    place: Array, row: Array, heap: Array, later: Array, allowance: float,
 ) -> float:  # fmt: skip
-    """Fill in the factors, and return the effort, or NaN if they do not fit or take too long."""
-    n, effort = len(order), 0.0
+    """Fill in the factors, and return the effort, or NaN if they do not fit or take too long.
+
+    State i's moves are added up in ``row``. Its columns before i wait on the ``heap``, and those
+    after i are listed in ``later``.
+    """
+    n, effort, stopping = len(order), 0.0, wide(1 - discount, 0.0)
     start[0] = size = 0
+    for i in range(n):
+        place[order[i]] = i
     for i in range(n):
         if size + n + 1 > len(columns) or effort > allowance:
             return np.nan
-        waiting = _add(row, heap, np.int64(0), n, wide(1 - discount, 0.0))
+        row[i], row[n], later[0] = ONE, stopping, n  # returns to i are ignored
+        counts = 0, 1 if discount < 1 else 0
         for k in range(indptr[order[i]], indptr[order[i] + 1]):
-            waiting = _add(row, heap, waiting, place[indices[k]], wide(discount * probs[k], 0.0))
-        total, split[i] = ZERO, size
-        while waiting > 0:
-            j = _pop(heap, waiting)
-            waiting -= 1
+            flow = wide(discount * probs[k], 0.0)
+            counts = _add(row, heap, later, counts, i, place[indices[k]], flow)
+        while counts[0] > 0:  # j is gone, so the flow goes on to wherever j leads
+            j, counts = _pop(heap, counts[0]), (counts[0] - 1, counts[1])
             flow, row[j] = wide(row[j].real, row[j].imag), ZERO
-            if j == i:
-                continue
             columns[size], weights[size] = j, flow
-            size += 1
-            if j > i:
-                total = plus(total, flow)
-                continue
-            split[i] = size  # j is gone, so the flow goes on to wherever j leads
-            effort += 1 + start[j + 1] - split[j]
-            for k in range(np.uint64(split[j]), np.uint64(start[j + 1])):
+            size, effort = size + 1, effort + 1 + start[j + 1] - split[j]
+            for k in range(split[j], start[j + 1]):
                 onward = complex(flow.real * weights[k].real, flow.imag + weights[k].imag)
-                waiting = _add(row, heap, waiting, np.int64(np.uint32(columns[k])), onward)
-        leave[i], start[i + 1] = total, size
-        effort += size - split[i]
-        for k in range(split[i], size):
-            weights[k] = over(weights[k], total)
+                counts = _add(row, heap, later, counts, i, columns[k], onward)
+        split[i], row[i], total = size, ZERO, ZERO
+        for m in range(counts[1]):
+            total = plus(total, wide(row[later[m]].real, row[later[m]].imag))
+        for m in range(counts[1]):
+            columns[size], weights[size], row[later[m]] = later[m], over(row[later[m]], total), ZERO
+            size += 1
+        leave[i], start[i + 1], effort = total, size, effort + counts[1]
     return effort
 
 
 @inlined
-def _add(row: Array, heap: Array, waiting: Any, j: Any, flow: complex) -> int:
-    """Add to ``row[j]``, whose ``waiting`` columns are on a heap. Return how many there now are."""
-    present = row[j]
+def _add(
+    row: Array, heap: Array, later: Array, counts: Any, i: int, j: Any, flow: complex
+) -> tuple[int, int]:
+    """Add to ``row[j]``. Return how many columns are now on the ``heap``, and in ``later``."""
+    present, (waiting, listed) = row[j], counts
     if present.imag == flow.imag:
         row[j] = complex(present.real + flow.real, flow.imag)
-        return waiting
-    row[j] = plus(present, flow)
+        return waiting, listed
     if present.real != 0:
-        return waiting
+        row[j] = plus(present, flow)
+        return waiting, listed
+    row[j] = flow
+    if j > i:
+        later[listed] = j
+        return waiting, listed + 1
     at = waiting
     while at > 0 and heap[(at - 1) >> 1] > j:
         heap[at], at = heap[(at - 1) >> 1], (at - 1) >> 1
     heap[at] = j
-    return waiting + 1
+    return waiting + 1, listed
 
 
 @called
@@ -186,6 +190,8 @@ def _visit(
         if label[order[i]] >= 0:
             arrival[label[order[i]]], time[i] = mass, ZERO  # the root writes last
     for i in range(len(order) - 1, -1, -1):  # Put the states back, and count their visits.
+        if leave[i].real > 0 and time[i].real == 0:
+            continue
         time[i] = over(time[i], leave[i]) if leave[i].real > 0 else ONE
         for k in range(start[i], split[i]):
             time[columns[k]] = plus(time[columns[k]], times(time[i], weights[k]))
@@ -218,6 +224,7 @@ def _add_later(
     order: Array, start: Array, split: Array, columns: Array, weights: Array, leave: Array,
     own: Array, found: Array,
 ) -> None:  # fmt: skip
+    """Write each state's total until a root, plus what is ``found`` there."""
     for i in range(len(order) - 1, -1, -1):
         total = own[i] if leave[i].real > 0 else wide(found[order[i]], 0.0)
         for k in range(split[i], start[i + 1]):

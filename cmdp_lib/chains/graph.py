@@ -8,44 +8,50 @@ from numpy import ndarray as Array
 from cmdp_lib._base.jit import compiled_routine
 
 TINIEST = 5e-324  # the least positive float
+Index = np.uint32  # compiled code then needs no test for negative indices, and runs much faster
 
 
 class Moves(NamedTuple):
     """A CSR matrix of probabilities. A row may list a successor twice."""
 
-    indptr: Array  # int64
-    indices: Array  # int32
+    indptr: Array  # Index
+    indices: Array  # Index
     probs: Array
+
+    @classmethod
+    def of(cls, indptr: Array, indices: Array, probs: Array) -> "Moves":
+        """The same, from indices of any type."""
+        return cls(indptr.astype(Index), indices.astype(np.int32, copy=False).view(Index), probs)
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> "Moves":
         """The same matrix, without its zeros."""
         matrix = matrix.tocsr()
         matrix.eliminate_zeros()
-        return cls(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32), matrix.data)
+        return cls.of(matrix.indptr, matrix.indices, matrix.data)
 
     def to_scipy(self, n_states: int) -> Any:
         """The same matrix, with ``n_states`` columns."""
         from scipy.sparse import csr_array
 
-        return csr_array(self[::-1], shape=(len(self.indptr) - 1, n_states))
+        parts = self.probs, self.indices.view(np.int32), self.indptr.view(np.int32)
+        return csr_array(parts, shape=(len(self.indptr) - 1, n_states))
 
-    def mix(self, first: Array, rows: Array, weights: Array) -> "Moves":
-        """Make row s the weighted sum of ``rows[first[s] : first[s + 1]]``."""
+    def mix(self, rows: Array, into: Array, weights: Array, n_rows: int) -> "Moves":
+        """Add each of the ``rows``, times its weight, to the row ``into`` [i], which is sorted."""
         size = len(self.indices)  # at most; memory that is never touched costs nothing
-        mixed = Moves(np.empty(len(first), np.int64), np.empty(size, np.int32), np.empty(size))
-        size = _mix(*self, first, rows, weights, *mixed)
+        mixed = Moves(np.empty(n_rows + 1, Index), np.empty(size, Index), np.empty(size))
+        size = _mix(*self, rows, into, weights, *mixed)
         return Moves(mixed.indptr, mixed.indices[:size], mixed.probs[:size])
 
     def take(self, rows: Array) -> "Moves":
         """Copy out some different rows."""
-        return self.mix(np.arange(len(rows) + 1), rows, np.ones(len(rows)))
+        return self.mix(rows, np.arange(len(rows)), np.ones(len(rows)), len(rows))
 
     def under(self, policy: Array) -> "Moves":
         """Turn a model's moves, with row ``s*A + a``, into those of a policy [s, a]."""
-        rows = np.flatnonzero(policy)
-        first = rows.searchsorted(np.arange(len(policy) + 1) * policy.shape[1])
-        return self.mix(first, rows, policy.ravel()[rows])
+        rows = np.flatnonzero(policy > 0)
+        return self.mix(rows, rows // policy.shape[1], policy.ravel()[rows], len(policy))
 
 
 class Components(NamedTuple):
@@ -61,9 +67,9 @@ def components(moves: Moves, sources: Array | None = None) -> Components:
     Within a component a state comes after those that the search first reached through it.
     """
     n = len(moves.indptr) - 1
-    order, part, label = np.empty(n, np.int64), np.zeros(n, np.int64), np.full(n, -1)
+    order, part, label = np.empty(n, Index), np.zeros(n, np.int32), np.full(n, -1, np.int32)
     sources = np.arange(n) if sources is None else sources
-    work = np.zeros((5, n), np.int64)
+    work = np.zeros((5, n), Index)
     free, n_classes = _tarjan(moves.indptr, moves.indices, sources, order, part, label, *work)
     return Components(order[free:], part, label, n_classes)
 
@@ -76,16 +82,17 @@ def leading_to(moves: Moves, targets: Array) -> Array:
 
 @compiled_routine
 def _mix(
-    indptr: Array, indices: Array, probs: Array, first: Array, rows: Array, weights: Array,
+    indptr: Array, indices: Array, probs: Array, rows: Array, into: Array, weights: Array,
     starts: Array, targets: Array, chances: Array,
 ) -> int:  # fmt: skip
-    starts[0] = size = 0
-    for s in range(len(first) - 1):
-        for i in range(first[s], first[s + 1]):
+    starts[0] = size = i = 0
+    for s in range(len(starts) - 1):
+        while i < len(rows) and into[i] == s:
             for k in range(indptr[rows[i]], indptr[rows[i] + 1]):
                 chance = weights[i] * probs[k]
                 targets[size], chances[size] = indices[k], chance if chance > 0 else TINIEST
                 size += 1
+            i += 1
         starts[s + 1] = size
     return size
 

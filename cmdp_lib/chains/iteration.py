@@ -97,8 +97,8 @@ def _pass_on(
             mass, waiting[s] = PUSH * waiting[s], (1 - PUSH) * waiting[s]
             change = abs(mass - passed[s]) / (mass + passed[s] + UNDERFLOW)
             passed[s], total, error = mass, total + mass, change if change > error else error
-            for k in range(np.uint64(indptr[s]), np.uint64(indptr[s + 1])):
-                waiting[np.uint32(indices[k])] += discount * mass * probs[k]
+            for k in range(indptr[s], indptr[s + 1]):
+                waiting[indices[k]] += discount * mass * probs[k]
         for s in range(len(waiting) if discount < 1 else 0):
             waiting[s] += (1 - discount) * total * initial[s]
     return error
@@ -114,8 +114,8 @@ def _relax(
     for _ in range(sweeps):
         for s in range(len(bias)):
             ahead = 0.0
-            for k in range(np.uint64(indptr[s]), np.uint64(indptr[s + 1])):
-                ahead += probs[k] * bias[np.uint32(indices[k])]
+            for k in range(indptr[s], indptr[s + 1]):
+                ahead += probs[k] * bias[indices[k]]
             change[s] = reward[s] + discount * ahead - bias[s]
         error = 0.0
         for s in range(len(bias)):

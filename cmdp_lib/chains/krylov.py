@@ -145,8 +145,8 @@ def _multiply(
     along = length = 0.0
     for s in range(len(vector)):
         total = 0.0
-        for k in range(np.uint64(indptr[s]), np.uint64(indptr[s + 1])):
-            total += entries[k] * vector[np.uint32(indices[k])]
+        for k in range(indptr[s], indptr[s + 1]):
+            total += entries[k] * vector[indices[k]]
         image[s], along, length = total, along + total * other[s], length + total * total
     return along, length
 

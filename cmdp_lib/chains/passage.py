@@ -40,9 +40,9 @@ def passage_times(P: Any, target: int | None = None) -> np.ndarray:
 def _passage(moves: Moves, target: np.ndarray) -> np.ndarray:
     """The time until ``target`` is the total of a reward of 1, in a chain that stays there."""
     n = len(target)
-    loop = Moves(
+    loop = Moves.of(
         np.append(moves.indptr, moves.indptr[-1] + 1),
-        np.append(moves.indices, np.int32(target.argmax())),
+        np.append(moves.indices, target.argmax()),
         np.append(moves.probs, 1.0),
     )
     stopped = loop.take(np.where(target, n, np.arange(n)))

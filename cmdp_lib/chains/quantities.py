@@ -21,7 +21,7 @@ def induced(model: CMDP, policy: ArrayLike) -> tuple[Any, np.ndarray]:
     table = model.probabilities(policy)
     if table.ndim > 2 or model.reward.ndim > 2 or model.step_stride:
         raise ValueError("A chain needs a policy and a model that do not depend on the step.")
-    P = Moves(*model.arrays[:3]).under(table).to_scipy(model.n_states)
+    P = Moves.of(*model.arrays[:3]).under(table).to_scipy(model.n_states)
     P.sum_duplicates()
     return P if is_sparse(model.transitions) else P.toarray(), (table * model.reward).sum(axis=1)
 
@@ -72,7 +72,7 @@ def checked_moves(P: Any) -> Moves:
     if P.ndim != 2 or P.shape[0] != P.shape[1] or not P.shape[0]:
         raise ValueError(f"P has shape {P.shape}, but must be square, indexed [state, next state].")
     everywhere = np.ones((P.shape[0], 1), bool)
-    return Moves(*inputs.transitions(P, everywhere, lambda s: f"state {s}")[1:])
+    return Moves.of(*inputs.transitions(P, everywhere, lambda s: f"state {s}")[1:])
 
 
 def _rewarded(P: Any, reward: ArrayLike) -> tuple[Chain, np.ndarray]:

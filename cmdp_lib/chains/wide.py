@@ -19,7 +19,7 @@ inlined = register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 called = register_jitable(_nrt=False, error_model="numpy", forceinline=False)
 
 
-@called
+@inlined
 def wide(mantissa: float, level: float) -> complex:
     """``mantissa * BASE**level``, for a finite mantissa."""
     if mantissa == 0:
@@ -34,7 +34,7 @@ def wide(mantissa: float, level: float) -> complex:
 @inlined
 def narrow(x: complex) -> float:
     """The nearest float between -HUGE and HUGE."""
-    value, level = x.real, x.imag
+    value, level = x.real if x.imag > -6 else 0.0, x.imag
     while level < 0 and value != 0:
         value, level = value / BASE, level + 1
     while level > 0 and abs(value) < HUGE:
@@ -42,7 +42,7 @@ def narrow(x: complex) -> float:
     return HUGE if value > HUGE else -HUGE if value < -HUGE else value
 
 
-@called
+@inlined
 def plus(x: complex, y: complex) -> complex:
     if x.imag < y.imag:
         x, y = y, x

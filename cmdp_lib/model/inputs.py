@@ -218,7 +218,7 @@ def available(
                 f"{mask.shape}; it has shape {array.shape} and type {array.dtype}."
             )
         mask &= array > 0
-    if not mask.all() and not (has_action := mask.any(axis=1)).all():
+    if not (has_action := mask @ np.ones(mask.shape[1])).all():
         raise ValueError(
             f"No action is available in {state(int(has_action.argmin()))}. If it is terminal, "
             "give it one action that stays there with reward 0."
@@ -233,9 +233,8 @@ def signals(
     reward = reward.reshape(-1, *mask.shape)
     costs = costs if costs.ndim == 4 else costs[:, None]
     stacked = np.empty((max(len(reward), costs.shape[1]), *mask.shape, 1 + len(costs)))
-    stacked[..., 0] = reward
-    stacked[..., 1:] = costs.transpose(1, 2, 3, 0)
-    stacked[:, ~mask] = 0.0
+    for j, signal in enumerate([reward, *costs]):
+        stacked[..., j] = np.where(mask, signal, 0)
     if not (finite := np.isfinite(stacked)).all():
         at = int(finite.argmin())
         row, signal = divmod(at, stacked.shape[-1])

@@ -214,7 +214,7 @@ def _play_one(model: CMDP, policy: Array, stop: Array | None) -> Played:
 
 def _chain(model: CMDP, policy: Array, stop: Array | None, reachable_only: bool) -> Chain:
     """A policy's chain. Stopping leads to one more state, which is never left."""
-    moves, initial = Moves(*model.arrays[:3]).under(policy), model.arrays.initial
+    moves, initial = Moves.of(*model.arrays[:3]).under(policy), model.arrays.initial
     if stop is not None:
         from scipy import sparse
 
@@ -236,7 +236,7 @@ def _state_totals(model: CMDP, policy: Array, stop: Array | None) -> Array:
     """Return [1 + j, s] or [1 + j, h, s]: each signal's total from each state."""
     (S, A), signals = model.available.shape, model.arrays.signals
     if model.horizon:
-        matrix, stride = Moves(*model.arrays[:3]).to_scipy(S), model.step_stride
+        matrix, stride = Moves.of(*model.arrays[:3]).to_scipy(S), model.step_stride
         totals = np.zeros((model.horizon + 1, S, signals.shape[-1]))
         for h in reversed(range(model.horizon)):
             moves = matrix[h * stride : (h + 1) * stride] if stride else matrix

@@ -32,11 +32,11 @@ def solve_programme(model: CMDP) -> Proposal | None:
 
     H, (S, A), J = model.horizon or 1, model.available.shape, model.n_costs
     pairs = np.arange(H * S * A)
-    moves = Moves(*model.arrays[:3]).to_scipy(S)
+    moves = Moves.of(*model.arrays[:3]).to_scipy(S)
     moves, start = moves[pairs % moves.shape[0]], np.append(model.initial, np.zeros((H - 1) * S))
     if model.horizon:  # each step feeds the next, and the last feeds nothing
         later = moves.indices + S * (1 + pairs // (S * A)).repeat(np.diff(moves.indptr))
-        moves = Moves(moves.indptr, later, moves.data).to_scipy((H + 1) * S)[:, :-S]
+        moves = Moves.of(moves.indptr, later, moves.data).to_scipy((H + 1) * S)[:, :-S]
     leave = sparse.csr_array((np.ones(len(pairs)), (pairs, pairs // A)))
     flow = leave - moves * model.step_discount
     if model.criterion == "average":  # one balance equation follows from the others

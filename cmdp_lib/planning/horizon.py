@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
-from cmdp_lib.chains.graph import Moves
+from cmdp_lib.chains.graph import Index, Moves
 from cmdp_lib.model import CMDP
 from cmdp_lib.planning.columns import Blend, Column
 from cmdp_lib.planning.menu import Menu
@@ -40,8 +40,7 @@ class BackwardInduction:
         visits = np.zeros(menu.signals.shape[:2])  # summed over the steps, if the signals allow
         walk = _Walk(menu.moves, menu.stride, menu.first, self.live, menu.initial)
         walk.carry(len(self.live), actions, NO_CHANCES, np.arange(len(menu.pairs)), visits)
-        totals = visits.ravel() @ menu.signals.reshape(visits.size, -1)
-        sizes = visits.ravel() @ menu.magnitudes.reshape(visits.size, -1)
+        totals, sizes = (menu.terms.reshape(-1, visits.size) @ visits.ravel()).reshape(2, -1)
         return Column(totals, prices @ totals, actions, sizes)
 
     def blocks(self, blend: Blend) -> Iterator[Array]:
@@ -74,8 +73,8 @@ def occupy(model: CMDP, policy: Array) -> Array:
             f"An occupancy [h, s, a] would have {horizon * S * A:,} entries, and the limit is "
             f"{MAX_OCCUPANCY:,}. Merge states, or replace a long horizon with a discount."
         )
-    occupancy, first = np.zeros((horizon, S * A)), np.arange(0, S * A + 1, A)
-    moves, live = Moves(*model.arrays[:3]), _everywhere(horizon, S)
+    occupancy, first = np.zeros((horizon, S * A)), np.arange(0, S * A + 1, A, dtype=Index)
+    moves, live = Moves.of(*model.arrays[:3]), _everywhere(horizon, S)
     walk = _Walk(moves, model.step_stride, first, live, model.initial)
     walk.carry(horizon, NO_ACTIONS, policy.reshape(-1, S * A), np.arange(S * A), occupancy)
     return occupancy.reshape(horizon, S, A)
@@ -107,7 +106,7 @@ class _Walk:
 
 
 def _everywhere(horizon: int, n_states: int) -> Array:
-    return np.full((horizon, 2), (0, n_states))
+    return np.full((horizon, 2), (0, n_states), Index)
 
 
 def _by_arrival(model: CMDP, horizon: int) -> tuple[Array, Array]:
@@ -118,7 +117,7 @@ def _by_arrival(model: CMDP, horizon: int) -> tuple[Array, Array]:
     from scipy.sparse.csgraph import dijkstra
 
     (S, A), (indptr, indices, probs) = model.available.shape, model.arrays[:3]
-    graph = Moves(indptr[::A].astype(np.int32), indices, probs).to_scipy(S)
+    graph = Moves.of(indptr[::A], indices, probs).to_scipy(S)
     distance = dijkstra(
         graph, indices=np.flatnonzero(model.initial), unweighted=True, min_only=True
     )
@@ -129,7 +128,7 @@ def _by_arrival(model: CMDP, horizon: int) -> tuple[Array, Array]:
     key = distance[states] % period * (S + horizon) + distance[states]
     order, phase = key.argsort(kind="stable"), steps % period * (S + horizon)
     live = key[order].searchsorted([phase, phase + steps + 1])
-    return states[order], np.ascontiguousarray(live.T)
+    return states[order], np.ascontiguousarray(live.T, Index)
 
 
 def _best_actions(menu: Menu, live: Array, prices: Array) -> Array:
@@ -144,22 +143,21 @@ def _induct(
     indptr: Array, indices: Array, probs: Array, stride: int, first: Array, live: Array,
     reward: Array, values: Array, actions: Array,
 ) -> None:  # fmt: skip
-    """Unsigned indices spare the compiled code a test for negative ones."""
     for h in range(len(live) - 1, -1, -1):
         now, later, starts = values[h % 2], values[1 - h % 2], indptr[h * stride :]
         earned, chosen = reward[h if len(reward) > 1 else 0], actions[h]
-        lowest = np.uint64(live[h, 0])
-        k = np.uint64(starts[first[lowest]])
-        for s in range(lowest, np.uint64(live[h, 1])):
-            best, choice = -np.inf, np.uint64(0)
-            for pair in range(np.uint64(first[s]), np.uint64(first[s + np.uint64(1)])):
-                worth, end = earned[pair], np.uint64(starts[pair + np.uint64(1)])
+        lowest = live[h, 0]
+        k = np.uint64(starts[first[lowest]])  # one running index is quicker than many short loops
+        for s in range(lowest, live[h, 1]):
+            best, choice = -np.inf, 0
+            for pair in range(first[s], first[s + 1]):
+                worth, end = earned[pair], starts[pair + 1]
                 while k < end:
-                    worth += probs[k] * later[np.uint32(indices[k])]
+                    worth += probs[k] * later[indices[k]]
                     k += np.uint64(1)
-                choice = np.uint64(pair) if worth > best else choice  # ties go to the first action
+                choice = pair if worth > best else choice  # ties go to the first action
                 best = worth if worth > best else best
-            now[s], chosen[s - lowest] = best, choice - np.uint64(first[s])
+            now[s], chosen[s - lowest] = best, choice - first[s]
 
 
 @compiled_routine
@@ -177,9 +175,9 @@ def _carry(
             if len(actions):
                 low += actions[h, s - live[h, 0]]
                 high = low + 1
-            for pair in range(np.uint64(low), np.uint64(high)):
+            for pair in range(low, high):
                 flow = now[s] if len(actions) else now[s] * chances[h % len(chances), pair]
-                visits[np.uint64(slots[pair])] += flow
-                for k in range(np.uint64(starts[pair]), np.uint64(starts[pair + np.uint64(1)])):
-                    later[np.uint32(indices[k])] += flow * probs[k]
+                visits[slots[pair]] += flow
+                for k in range(starts[pair], starts[pair + 1]):
+                    later[indices[k]] += flow * probs[k]
             now[s] = 0.0

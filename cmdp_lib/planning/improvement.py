@@ -1,6 +1,5 @@
 """The improvement step of policy iteration."""
 
-import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
@@ -21,18 +20,18 @@ def advantages(
     doubt = 0.0
     for s in range(len(rows)):
         present, here = 0.0, gain[s] + bias[s]
-        for pair in range(np.uint64(first[s]), np.uint64(first[s + 1])):
+        for pair in range(first[s], first[s + 1]):
             ahead = size = 0.0
-            for k in range(np.uint64(indptr[pair]), np.uint64(indptr[pair + np.uint64(1)])):
-                term = probs[k] * bias[np.uint32(indices[k])]
+            for k in range(indptr[pair], indptr[pair + 1]):
+                term = probs[k] * bias[indices[k]]
                 ahead, size = ahead + term, size + abs(term)
             advantage = reward[pair] + discount * ahead - here
             noise = BLUR * (size + abs(gain[s]) + abs(bias[s]))
             margin[pair], worse[pair] = advantage - noise, advantage + noise < 0
-            if pair == np.uint64(rows[s]):  # anything here is an error in the values
+            if pair == rows[s]:  # anything here is an error in the values
                 present, noise = advantage if advantage > 0 else 0.0, -noise
             doubt = advantage + noise if advantage + noise > doubt else doubt
-        for pair in range(np.uint64(first[s]), np.uint64(first[s + 1])):
+        for pair in range(first[s], first[s + 1]):
             margin[pair] -= present
     return doubt
 
@@ -40,21 +39,23 @@ def advantages(
 @compiled_routine
 def switch(
     indptr: Array, indices: Array, probs: Array, discount: float, first: Array, rows: Array,
-    margin: Array, order: Array, sweeps: int, extra: Array,
+    margin: Array, order: Array, bounds: Array, sweeps: int, extra: Array,
 ) -> None:  # fmt: skip
     """Move ``rows`` to the pairs with the best margins, looking several steps ahead.
 
     Each sweep passes a state's ``extra`` value on at once. Otherwise news travels one state per
     policy, and a long chain needs as many policies as it has states. With no sweeps, just switch.
+    The components, ``order[bounds[c] : bounds[c + 1]]``, come downstream first.
     """
-    for sweep in range(sweeps if sweeps else 1):
-        for i in range(len(order)):
-            s = order[i if sweep % 2 == 0 else len(order) - 1 - i]
-            for pair in range(np.uint64(first[s]), np.uint64(first[s + 1])):
-                ahead = 0.0
-                if sweeps:
-                    for k in range(np.uint64(indptr[pair]), np.uint64(indptr[pair + np.uint64(1)])):
-                        ahead += probs[k] * extra[np.uint32(indices[k])]
-                worth = margin[pair] + FADE * discount * ahead
-                if worth > extra[s]:
-                    extra[s], rows[s] = worth, pair
+    for c in range(len(bounds) - 1):
+        low, high = bounds[c], bounds[c + 1]
+        for sweep in range(sweeps if sweeps and high > low + 1 else 1):
+            for i in range(low, high):
+                s = order[i if sweep % 2 == 0 else low + high - 1 - i]
+                for pair in range(first[s], first[s + 1]):
+                    ahead = 0.0
+                    for k in range(indptr[pair], indptr[pair + 1] if sweeps else 0):
+                        ahead += probs[k] * extra[indices[k]]
+                    worth = margin[pair] + FADE * discount * ahead
+                    if worth > extra[s]:
+                        extra[s], rows[s] = worth, pair

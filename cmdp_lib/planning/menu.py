@@ -1,9 +1,12 @@
 """A model's available pairs, listed state by state, as the oracles read them."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy import ndarray as Array
 
-from cmdp_lib.chains.graph import Moves
+from cmdp_lib._base.jit import compiled_routine
+from cmdp_lib.chains.graph import Components, Index, Moves, components
 from cmdp_lib.model import CMDP
 from cmdp_lib.planning.columns import NOISE
 
@@ -21,6 +24,8 @@ class Menu:
         With row ``h * stride + pair``.
     signals : [1 or h, pair, 1 + j]
         Less any constant that they all share, which would only cost digits.
+    magnitudes : [1 or h, pair, 1 + j]
+        Their absolute values. Both are views of ``terms``, which is laid out for quick products.
     offset : [1 + j]
         What those constants add to every policy's totals.
     """
@@ -28,37 +33,65 @@ class Menu:
     def __init__(self, model: CMDP, states: Array | None = None) -> None:
         arrays, (S, A) = model.arrays, model.available.shape
         order = np.arange(S) if states is None else states
-        self.owner, actions = np.nonzero(arrays.available[order])
-        self.pairs = order[self.owner] * A + actions
-        self.first = self.owner.searchsorted(np.arange(len(order) + 1))
+        self.pairs = np.flatnonzero(arrays.available.take(order, 0))
+        self.owner = self.pairs // A
+        self.first = np.append(0, np.bincount(self.owner).cumsum()).astype(Index)
         self.initial, self.action_type = arrays.initial[order], np.min_scalar_type(A)
 
-        self.moves = Moves(arrays.indptr, arrays.indices, arrays.probs)
+        self.moves = Moves.of(*arrays[:3])
+        if states is not None:
+            self.pairs += (states[self.owner] - self.owner) * A
         self.stride = len(self.pairs) if model.step_stride else 0
         if states is not None or len(self.pairs) < S * A:
             layers = np.arange(0, len(arrays.indptr) - 1, S * A)
             self.moves = self.moves.take((layers[:, None] + self.pairs).ravel())
         if states is not None:
-            number = np.empty(S, np.int32)
+            number = np.empty(S, Index)
             number[states] = np.arange(len(states))
             self.moves = self.moves._replace(indices=number[self.moves.indices])
 
-        self.signals = arrays.signals.reshape(len(arrays.signals), S * A, -1).take(self.pairs, 1)
-        self.offset = np.zeros(1 + model.n_costs)
+        signals = arrays.signals.reshape(len(arrays.signals), S * A, -1)
+        self.terms = np.empty((2, 1 + model.n_costs, len(signals), len(self.pairs)))
+        self.signals, self.magnitudes = np.moveaxis(self.terms, 1, -1)
+        self.signals[:], self.offset = signals.take(self.pairs, 1), np.zeros(1 + model.n_costs)
         if model.criterion != "total":
-            by_signal = np.ascontiguousarray(self.signals.reshape(-1, len(self.offset)).T)
-            shift = np.clip(0, by_signal.min(axis=1), by_signal.max(axis=1))
-            self.signals -= shift
+            shift = np.clip(0, self.terms[0].min(axis=(1, 2)), self.terms[0].max(axis=(1, 2)))
+            self.terms[0] -= shift[:, None, None]
             self.offset = shift * model.duration
-        self.magnitudes = np.abs(self.signals)
+        np.abs(self.terms[0], out=self.terms[1])
+
+    @cached_property
+    def components(self) -> Components:
+        """The strongly connected components of all the possible moves."""
+        return components(self.moves._replace(indptr=self.moves.indptr[self.first]))
+
+    def graph(self, kept: Array) -> Moves:
+        """Where each state can go by the ``kept`` pairs."""
+        rows = np.flatnonzero(kept)
+        return self.moves.mix(rows, self.owner[rows], np.ones(len(rows)), len(self.initial))
+
+    def reached(self, kept: Array) -> Array:
+        """Mark the states [s] that a run can reach by the ``kept`` pairs."""
+        return components(self.graph(kept), np.flatnonzero(self.initial)).part > 0
 
     def least(self, amounts: Array) -> Array:
         """Return each state's first pair [s] with the least of the ``amounts`` [pair]."""
-        return np.lexsort((amounts, self.owner))[self.first[:-1]]
+        rows = np.empty(len(self.initial), int)
+        _least(self.first, amounts, rows)
+        return rows
 
     def priced(self, prices: Array) -> Array:
         """Return the reward [1 or h, pair] at ``prices``.
 
         Each term counts a hair against its pair, so that no choice is made for its rounding.
         """
-        return self.signals @ prices - self.magnitudes @ (NOISE * np.abs(prices))
+        weights = np.concatenate([prices, -NOISE * np.abs(prices)])
+        return (weights @ self.terms.reshape(len(weights), -1)).reshape(-1, len(self.pairs))
+
+
+@compiled_routine
+def _least(first: Array, amounts: Array, rows: Array) -> None:
+    for s in range(len(rows)):
+        rows[s] = first[s]
+        for pair in range(first[s], first[s + 1]):
+            rows[s] = pair if amounts[pair] < amounts[rows[s]] else rows[s]

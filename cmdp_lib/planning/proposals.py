@@ -5,7 +5,7 @@ with a horizon or a discount. Otherwise it can join classes that the blend keeps
 several proposals, the simplest first, and the solver takes the first that passes its checks.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -65,29 +65,40 @@ def in_proportion(*layers: Array) -> Array:
 def proposals(oracle: PolicyIteration, blend: Blend) -> Iterator[Array | Mixture]:
     """Yield policies for a blend without a horizon."""
     menu, whole = oracle.menu, [not column.loop for column in blend.columns]
-    weights = blend.weights[whole]
-    rows = [menu.first[:-1] + column.policy for column in blend.columns if not column.loop]
-    tables = np.array([_table(oracle, each) for each in rows])
+    weights, first = blend.weights[whole], menu.first[:-1].astype(int)
+    rows = [first + column.policy for column in blend.columns if not column.loop]
     chains = [oracle.chain_of(each, reachable_only=True) for each in rows]
+    greedy = _table(oracle, first + blend.best.policy)
+    reach = np.array([chain.components.part > 0 for chain in chains])
+    states = np.flatnonzero(reach.any(axis=0) | (not all(whole)))  # often a small part of all
+    actions = np.arange(greedy.shape[1])
+    taken = np.array([menu.pairs[each[states], None] % len(actions) == actions for each in rows])
 
-    def blended(times: list[Array]) -> Array:
-        return np.einsum("k,ks,ksa->sa", weights, times, tables)
+    def blended(times: Iterable[Array]) -> Array:
+        return np.einsum("k,ks,ksa->sa", weights, [time[states] for time in times], taken)
 
-    shares = blended([chain.occupancy.shares for chain in chains])
-    visits = blended([chain.occupancy.visits for chain in chains])
-    greedy = _table(oracle, menu.first[:-1] + blend.best.policy)
-    if not isinstance(oracle, Settling):
-        main = shares + visits * (oracle.discount < 1)
-        yield in_proportion(main * (main.sum(axis=1) > RARE)[:, None], greedy)
-    reached = blended([chain.components.part > 0 for chain in chains])
+    def following(*layers: Array) -> Array:
+        policy = greedy.copy()
+        policy[states] = in_proportion(*layers, greedy[states])
+        return policy
+
+    shares = blended(chain.occupancy.shares for chain in chains)
+    visits = blended(chain.occupancy.visits for chain in chains)
     if isinstance(oracle, Settling) and not all(whole):
-        flows, ends = _with_loops(oracle, blend, chains, tables)
-        yield in_proportion(shares, flows.sum(axis=0), reached, greedy)
+        flows, ends = _with_loops(oracle, blend, chains, taken)
+        yield following(shares, flows.sum(axis=0), blended(reach))
         stop = ends / np.maximum(ends + flows.sum(axis=2), TINIEST)
         yield Mixture(ends.sum(axis=1), in_proportion(flows, greedy), stop)
-    else:
-        yield in_proportion(shares, visits, reached, greedy)
-        yield Mixture(weights, tables) if len(tables) > 1 else tables[0]
+        return
+    main = shares + visits * (oracle.discount < 1)
+    choices = [(main * (main.sum(axis=1) > RARE)[:, None],), (shares, visits, blended(reach))]
+    if isinstance(oracle, Settling):
+        del choices[0]
+    elif any(chain.problem.n_classes > 1 for chain in chains):  # the way to each class matters
+        choices.reverse()
+    yield from (following(*layers) for layers in choices)
+    tables = np.array([_table(oracle, each) for each in rows])
+    yield Mixture(weights, tables) if len(tables) > 1 else tables[0]
 
 
 def _table(oracle: PolicyIteration, pairs: Array) -> Array:

@@ -1,34 +1,39 @@
 """Which pairs a policy can keep to for ever. That depends only on which moves are possible."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
-from cmdp_lib.chains.graph import Moves, components
+from cmdp_lib.chains.graph import components
 from cmdp_lib.planning.menu import Menu
 
 
-def graph(menu: Menu, kept: Array | None = None) -> Moves:
-    """Where each state can go by the ``kept`` pairs, by default all."""
-    if kept is None:
-        return menu.moves._replace(indptr=menu.moves.indptr[menu.first])
-    rows = np.flatnonzero(kept)
-    return menu.moves.mix(rows.searchsorted(menu.first), rows, np.ones(len(rows)))
+class EndComponents(NamedTuple):
+    """The largest sets of states within which some policy can go everywhere, and stay for ever."""
+
+    pairs: Array  # [pair] whether it keeps to one
+    part: Array  # [s] its number. A state in none has a number of its own.
 
 
-def recurring(menu: Menu, allowed: Array | bool = True) -> Array:
-    """Mark the *end components*: the pairs that recur under some policy of ``allowed`` ones."""
-    starts, targets = menu.moves.indptr[:-1], menu.moves.indices
-    sources = menu.owner.repeat(np.diff(menu.moves.indptr))
+def end_components(menu: Menu, allowed: Array | bool = True) -> EndComponents:
+    """Find the end components of the ``allowed`` pairs."""
     # Pairs that stay put are set aside, or a line of such states would be peeled off one by one.
-    moving = np.logical_or.reduceat(sources != targets, starts)
-    kept = moving & allowed
+    moving = leaving(menu, np.arange(len(menu.initial), dtype=np.int32)) > 0
+    kept = moving & allowed & (leaving(menu, menu.components.part) == 0)
     while True:
-        part = components(graph(menu, kept)).part
-        leaves = kept & np.logical_or.reduceat(part[sources] != part[targets], starts)
-        if not leaves.any():
-            return kept | (~moving & allowed)
+        part = components(menu.graph(kept)).part
+        if not (leaves := kept & (leaving(menu, part) > 0)).any():
+            return EndComponents(kept | (~moving & allowed), part)
         kept = lasting(menu, kept & ~leaves)
+
+
+def leaving(menu: Menu, part: Array) -> Array:
+    """Return each pair's chance [pair] of moving to a state of another ``part`` [s]."""
+    chances = np.zeros(len(menu.pairs))
+    _leave(*menu.moves, menu.owner, part, chances)
+    return chances
 
 
 def way_to(menu: Menu, kept: Array, targets: Array) -> tuple[Array, Array]:
@@ -38,7 +43,7 @@ def way_to(menu: Menu, kept: Array, targets: Array) -> tuple[Array, Array]:
 
     distance = np.full(len(targets), np.inf)
     if targets.any():
-        back = csr_matrix(graph(menu, kept).to_scipy(len(targets)).T)
+        back = csr_matrix(menu.graph(kept).to_scipy(len(targets)).T)
         distance = dijkstra(back, indices=np.flatnonzero(targets), unweighted=True, min_only=True)
     ahead, starts = distance[menu.moves.indices], menu.moves.indptr[:-1]
     nearer = kept & (np.minimum.reduceat(ahead, starts) < distance[menu.owner])
@@ -52,8 +57,17 @@ def lasting(menu: Menu, kept: Array) -> Array:
     into = menu.moves.to_scipy(n).tocsc()
     left = np.bincount(menu.owner[kept], minlength=n)
     dead = np.argsort(left > 0, kind="stable")
-    _drop(into.indptr.astype(np.int64), into.indices.astype(np.int64), menu.owner, kept, left, dead)
+    _drop(into.indptr, into.indices, menu.owner, kept, left, dead)
     return kept
+
+
+@compiled_routine
+def _leave(
+    indptr: Array, indices: Array, probs: Array, owner: Array, part: Array, chances: Array
+) -> None:
+    for pair in range(len(owner)):
+        for k in range(indptr[pair], indptr[pair + 1]):
+            chances[pair] += probs[k] * (part[indices[k]] != part[owner[pair]])
 
 
 @compiled_routine

@@ -9,22 +9,20 @@ own, which only a budget can bound.
 import numpy as np
 from numpy import ndarray as Array
 
-from cmdp_lib.chains.graph import components
 from cmdp_lib.chains.results import Values
 from cmdp_lib.model import CMDP
 from cmdp_lib.planning.columns import Column
 from cmdp_lib.planning.menu import Menu
-from cmdp_lib.planning.policy_iteration import PolicyIteration
-from cmdp_lib.planning.recurrence import graph, lasting, recurring, way_to
+from cmdp_lib.planning.near_ties import CarefulIteration
+from cmdp_lib.planning.recurrence import end_components, lasting, way_to
 
 
-class Settling(PolicyIteration):
+class Settling(CarefulIteration):
     """The oracle for ``discount=1``. A loop's policy is its rows [s], and its law [s]."""
 
     def best(self, prices: Array, tolerance: float) -> Column:
         """See `Oracle`."""
         self.loop: Column | None = None
-        self.prices = prices
         column = super().best(prices, tolerance)
         return self.loop or column
 
@@ -49,20 +47,20 @@ class Settling(PolicyIteration):
                 "action that stays there for nothing, or use a discount below 1."
             )
         self.barred[~safe], menu.signals[:, ~safe], menu.magnitudes[:, ~safe] = -np.inf, 0.0, 0.0
-        self.reached = components(graph(menu, safe), np.flatnonzero(menu.initial)).part > 0
-        self.resting = np.where(self.calm, menu.least(~idle), nearer)
+        self.reached = menu.reached(safe)
+        self.resting = np.where(self.calm, menu.least(1.0 - idle), nearer)
         return self.resting.copy()
 
-    def _improved(self, reward: Array, rough: bool = False) -> Array:
-        return self._retreated(super()._improved(reward, rough))
+    def _improved(self, rough: bool = False) -> Array:
+        return self._retreated(super()._improved(rough))
 
-    def _improved_exactly(self, reward: Array, gain_only: bool = False) -> Array:
+    def _improved_exactly(self, gain_only: bool = False) -> Array:
         if self.loop:
             return self.rows
-        if ((rows := self._retreated(super()._improved_exactly(reward))) != self.rows).any():
+        if ((rows := self._retreated(super()._improved_exactly())) != self.rows).any():
             return rows
-        free = recurring(self.menu, (reward == 0) & (self.barred == 0))
-        return self._to_best_exits(free, self.values.bias)
+        free = end_components(self.menu, (self.reward == 0) & (self.barred == 0))
+        return self._to_exits(free, self.values.bias)
 
     def _retreated(self, rows: Array) -> Array:
         """Staying calm beats a negative total, though no single step towards it shows a gain."""
@@ -101,9 +99,8 @@ def refuse_if_it_ends(model: CMDP) -> None:
     """Refuse the long-run average of a model in which it is 0 only because every run ends."""
     menu = Menu(model)
     active = model.arrays.signals.reshape(model.available.size, -1)[menu.pairs].any(axis=1)
-    reached = components(graph(menu), np.flatnonzero(menu.initial)).part > 0
-    active &= reached[menu.owner]
-    if active.any() and not recurring(menu)[active].any():
+    active &= menu.reached(np.ones_like(active))[menu.owner]
+    if active.any() and not end_components(menu).pairs[active].any():
         raise ValueError(
             "Every run of this model ends where the reward and all costs are 0, so every long-run "
             "average is 0. For the totals until the end, give the model discount=1."

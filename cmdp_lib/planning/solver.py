@@ -14,6 +14,7 @@ from cmdp_lib.planning.columns import Blend, Column, ColumnGeneration, Unbounded
 from cmdp_lib.planning.evaluation import Evaluation, NeverSettles, Play, play
 from cmdp_lib.planning.horizon import BackwardInduction
 from cmdp_lib.planning.mixture import Mixture
+from cmdp_lib.planning.near_ties import CarefulIteration
 from cmdp_lib.planning.policy_iteration import PolicyIteration
 from cmdp_lib.planning.proposals import HorizonPlay, in_proportion, proposals
 from cmdp_lib.planning.settling import Settling
@@ -117,7 +118,7 @@ def oracle_for(model: CMDP) -> Planner:
         raise ValueError(f"The model has {model.n_costs:,} costs, and the limit is {MAX_COSTS}.")
     if model.horizon:
         return BackwardInduction(model)
-    return Settling(model) if model.criterion == "total" else PolicyIteration(model)
+    return Settling(model) if model.criterion == "total" else CarefulIteration(model)
 
 
 def within_budgets(oracle: Planner, budgets: Array) -> ColumnGeneration:
