@@ -149,7 +149,7 @@ def _induct(
         lowest = live[h, 0]
         k = np.uint64(starts[first[lowest]])  # one running index is quicker than many short loops
         for s in range(lowest, live[h, 1]):
-            best, choice = -np.inf, 0
+            best, choice = -np.inf, first[s]
             for pair in range(first[s], first[s + 1]):
                 worth, end = earned[pair], starts[pair + 1]
                 while k < end:

@@ -1,11 +1,30 @@
 """The improvement step of policy iteration."""
 
+import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
+from cmdp_lib.chains.graph import Index
+from cmdp_lib.planning.menu import Menu
 
 BLUR = 4e-14  # the rounding in an advantage, beside the values that it sums
 FADE = 1 - 1e-9  # of what a sweep passes on, so that rounding cannot keep it going round a loop
+WIDE = 200  # states in a component, from which the order of its sweeps matters
+
+
+def layout(menu: Menu) -> tuple[Array, Array]:
+    """The order [i] in which `switch` sweeps the states, and the bounds of its components.
+
+    A large one is swept outwards from the start, since its states may be numbered at random.
+    """
+    order, sizes = np.arange(len(menu.part)), np.bincount(menu.part)
+    if sizes.max() >= WIDE:
+        from scipy.sparse.csgraph import breadth_first_order
+
+        graph = menu.graph().to_scipy(len(order))
+        found = breadth_first_order(graph, menu.initial.argmax(), return_predecessors=False)
+        order = np.append(found, np.delete(order, found))
+    return order[menu.part[order].argsort(kind="stable")].astype(Index), sizes.cumsum()
 
 
 @compiled_routine
@@ -45,7 +64,7 @@ def switch(
 
     Each sweep passes a state's ``extra`` value on at once. Otherwise news travels one state per
     policy, and a long chain needs as many policies as it has states. With no sweeps, just switch.
-    The components, ``order[bounds[c] : bounds[c + 1]]``, come downstream first.
+    ``order`` and ``bounds`` are from `layout`.
     """
     for c in range(len(bounds) - 1):
         low, high = bounds[c], bounds[c + 1]

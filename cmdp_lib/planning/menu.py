@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib._base.jit import compiled_routine
-from cmdp_lib.chains.graph import Components, Index, Moves, components
+from cmdp_lib.chains.graph import Index, Moves, components
 from cmdp_lib.model import CMDP
 from cmdp_lib.planning.columns import NOISE
 
@@ -61,16 +61,18 @@ class Menu:
         np.abs(self.terms[0], out=self.terms[1])
 
     @cached_property
-    def components(self) -> Components:
-        """The strongly connected components of all the possible moves."""
-        return components(self.moves._replace(indptr=self.moves.indptr[self.first]))
+    def part(self) -> Array:
+        """Each state's strongly connected component [s], numbered from 1 and downstream first."""
+        return components(self.graph()).part
 
-    def graph(self, kept: Array) -> Moves:
-        """Where each state can go by the ``kept`` pairs."""
+    def graph(self, kept: Array | None = None) -> Moves:
+        """Where each state can go by the ``kept`` pairs, by default all."""
+        if kept is None:
+            return self.moves._replace(indptr=self.moves.indptr[self.first])
         rows = np.flatnonzero(kept)
         return self.moves.mix(rows, self.owner[rows], np.ones(len(rows)), len(self.initial))
 
-    def reached(self, kept: Array) -> Array:
+    def reached(self, kept: Array | None = None) -> Array:
         """Mark the states [s] that a run can reach by the ``kept`` pairs."""
         return components(self.graph(kept), np.flatnonzero(self.initial)).part > 0
 

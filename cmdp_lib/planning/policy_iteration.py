@@ -7,6 +7,7 @@ and measures what their rounding could hide. `near_ties` goes on where that matt
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,6 @@ from numpy import ndarray as Array
 
 from cmdp_lib.chains.chain import Chain
 from cmdp_lib.chains.elimination import Elimination
-from cmdp_lib.chains.graph import Index
 from cmdp_lib.chains.results import Values
 from cmdp_lib.model import CMDP
 from cmdp_lib.planning import improvement
@@ -23,6 +23,7 @@ from cmdp_lib.planning.menu import Menu
 from cmdp_lib.planning.recurrence import EndComponents, end_components
 
 MOST_SWEEPS = 60
+LARGE_ENDS = 0.1  # the share of pairs in end components, from which gain and bias improve together
 
 
 class Comparison(NamedTuple):
@@ -52,8 +53,9 @@ class PolicyIteration:
         self.model, self.menu, self.discount = model, Menu(model), model.step_discount
         menu = self.menu
         self.barred = np.zeros(len(menu.pairs))  # -inf at pairs that may not be taken
-        part = menu.components.part
-        self.layout = part.argsort(kind="stable").astype(Index), np.bincount(part).cumsum()
+        self.layout = improvement.layout(menu)
+        # Sweeps that always ended in one direction could hold the same states back every time.
+        self.more_sweeps = cycle([3, 2])
         self.rows = self._first_policy()
         self.chain = Chain(menu.moves.take(self.rows), self.discount, menu.initial)
         self.values = self.surest = Values(*np.zeros((2, len(self.rows))))
@@ -96,21 +98,27 @@ class PolicyIteration:
 
     def _improved(self, rough: bool = False) -> Array:
         """One step of improvement."""
-        values, barred, self.by_gain = self._evaluate(rough), self.barred, None
-        if values.gain.min() < values.gain.max():
-            self.by_gain = self._compare(barred, Values(0 * values.gain, values.gain))
-            if self.by_gain.margin.max() > 0:
-                return self._switched(self.by_gain.margin)
-            barred = self._keeping_gain(self.by_gain.worse)
-        margin, _, hidden = self._compare(self.reward + barred, values)
+        gain, self.by_gain = self._evaluate(rough).gain, None
+        if gain.min() == gain.max():
+            return self._improved_bias(self.barred)
+        self.by_gain = margin, worse, _ = self._compare(self.barred, Values(0 * gain, gain))
+        if not margin.max() > 0:
+            return self._improved_bias(self._keeping_gain(worse))
+        rows = self._switched(margin)
+        if rough and LARGE_ENDS < self._ends.pairs.mean() < 1:  # or the two would take many turns
+            return np.where(rows != self.rows, rows, self._improved_bias(self._keeping_gain(worse)))
+        return rows
+
+    def _improved_bias(self, barred: Array) -> Array:
+        margin, _, hidden = self._compare(self.reward + barred, self.values)
         if (doubt := hidden and hidden * self.model.duration) <= self.doubt:
-            self.doubt, self.surest = doubt, values
+            self.doubt, self.surest = doubt, self.values
         return self._switched(margin) if margin.max() > 0 else self.rows
 
     def _evaluate(self, rough: bool = False) -> Values:
         """With a discount, the start's value goes into the gain, so the bias keeps its digits."""
         earned = self.reward[self.rows]
-        level = (1 - self.discount) * (self.chain.occupancy.visits @ earned)
+        level = (1 - self.discount) * self.chain.occupancy.visits @ earned
         gain, bias = self.chain.values(earned - level, rough)
         self.values = Values(gain + level, bias)
         return self.values
@@ -132,7 +140,8 @@ class PolicyIteration:
     def _switched(self, margin: Array) -> Array:
         menu, rows, solver, sweeps = self.menu, self.rows.copy(), self.chain.solver, 0
         if isinstance(solver, Elimination):  # as much work as the next policy's chain will take
-            sweeps = min(2 + int(solver.effort / len(menu.moves.probs) / 2), MOST_SWEEPS)
+            sweeps = min(int(solver.effort / len(menu.moves.probs) / 2), MOST_SWEEPS)
+            sweeps += next(self.more_sweeps)
         margin[rows] = 0.0
         given = *menu.moves, self.discount, menu.first, rows
         improvement.switch(*given, margin, *self.layout, sweeps, np.zeros(len(rows)))

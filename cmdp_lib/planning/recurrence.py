@@ -21,7 +21,7 @@ def end_components(menu: Menu, allowed: Array | bool = True) -> EndComponents:
     """Find the end components of the ``allowed`` pairs."""
     # Pairs that stay put are set aside, or a line of such states would be peeled off one by one.
     moving = leaving(menu, np.arange(len(menu.initial), dtype=np.int32)) > 0
-    kept = moving & allowed & (leaving(menu, menu.components.part) == 0)
+    kept = moving & allowed & (leaving(menu, menu.part) == 0)
     while True:
         part = components(menu.graph(kept)).part
         if not (leaves := kept & (leaving(menu, part) > 0)).any():

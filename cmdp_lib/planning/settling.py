@@ -99,7 +99,7 @@ def refuse_if_it_ends(model: CMDP) -> None:
     """Refuse the long-run average of a model in which it is 0 only because every run ends."""
     menu = Menu(model)
     active = model.arrays.signals.reshape(model.available.size, -1)[menu.pairs].any(axis=1)
-    active &= menu.reached(np.ones_like(active))[menu.owner]
+    active &= menu.reached()[menu.owner]
     if active.any() and not end_components(menu).pairs[active].any():
         raise ValueError(
             "Every run of this model ends where the reward and all costs are 0, so every long-run "

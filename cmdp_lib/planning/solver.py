@@ -107,8 +107,9 @@ def solve(model: CMDP) -> Solution:
     if not _turns_on_rounding(blend) and (solution := _first_certified(oracle, blend)):
         return solution
     search.loosen(OVERSPEND / 100 * blend.sizes[1:])  # at the very edge, a little room settles it
-    if solution := _first_certified(oracle, maximise(search, oracle)):
-        return solution
+    for each in maximise(search, oracle), blend:
+        if solution := _first_certified(oracle, each):
+            return solution
     raise ArithmeticError(UNDECIDED)
 
 
