@@ -55,6 +55,14 @@ def distributions(given: np.ndarray, place: Callable[[int], str]) -> np.ndarray:
     return clean
 
 
+def in_proportion(*layers: np.ndarray) -> np.ndarray:
+    """A policy that follows, in each state, the first of the ``layers`` [..., a] with weight."""
+    table, ones = layers[-1], np.ones(layers[0].shape[-1])
+    for layer in layers[-2::-1]:
+        table = np.where((layer @ ones > 0)[..., None], layer, table)
+    return table / (table @ ones)[..., None]
+
+
 def fault(row: np.ndarray) -> str:
     wrong = row[~(np.isfinite(row) & (row >= 0))]
     if wrong.size:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cmdp_lib._base.arrays import numbers
+from cmdp_lib._base.arrays import in_proportion, numbers
 from cmdp_lib.experiment.loops import Accounts, episode_loop, step_loop
 from cmdp_lib.experiment.sampling import Sampler
 from cmdp_lib.learners.counting import CountingAgent
@@ -136,9 +136,7 @@ class Player:
         return True
 
     def result(self) -> SeedResult:
-        visits = self.accounts.visits.reshape(self.policy.shape)
-        totals = visits.sum(axis=-1, keepdims=True)
-        empirical = np.divide(visits, totals, out=self.policy.copy(), where=totals > 0)
+        empirical = in_proportion(self.accounts.visits.reshape(self.policy.shape), self.policy)
         return SeedResult(self.accounts.sums, self.policy, empirical, self.records)
 
 

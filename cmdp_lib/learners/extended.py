@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cmdp_lib._base.arrays import in_proportion
 from cmdp_lib._base.jit import compiled
 from cmdp_lib.learners.protocol import Floats, Integers
 from cmdp_lib.planning.columns import Column, ColumnGeneration
@@ -49,8 +50,7 @@ class Extended(NamedTuple):
             search.loosen(slack + np.zeros(len(budgets)))
         blend = search.maximise()
         visits = np.tensordot(blend.weights, [column.policy for column in blend.columns], 1)
-        visits = np.where(visits.any(axis=-1, keepdims=True), visits, self.available)
-        policy = visits / visits.sum(axis=-1, keepdims=True)
+        policy = in_proportion(visits, self.available)
         return Plan(policy if self.horizon else policy[0], blend.totals, feasible)
 
     def best(self, prices: Floats, tolerance: float = 0.0) -> Column:

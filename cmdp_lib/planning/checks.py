@@ -11,7 +11,7 @@ from cmdp_lib.model import CMDP
 
 GAP, OVERSPEND = 1e-8, 1e-9  # what solve guarantees, as shares of what is at stake
 AGREEMENT = 1e-9  # between two sides of an equation, beside their size
-UNDERFLOW = 1e-250  # amounts below this may have lost their digits
+UNDERFLOW = 1e-250  # a smaller amount may have lost its digits, and counts as 0
 
 
 class Totals(NamedTuple):

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy import ndarray as Array
 
+from cmdp_lib.planning.checks import UNDERFLOW
 from cmdp_lib.planning.simplex import Vertex, simplex
 
 NOISE = 1e-13  # two totals that are this close, beside their terms, are the same
 WORTHWHILE = 1e-12  # the least gain for which the search goes on
 NEGLIGIBLE = 1e-10  # a policy with so little weight and effect is left out of a mixture
 LENIENCE = 4e-10  # how far the least possible cost may pass a budget that counts as met
-UNDERFLOW = 1e-250  # a smaller total counts as 0, so that no price overflows
 
 
 class Column(NamedTuple):

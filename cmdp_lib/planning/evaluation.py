@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy import ndarray as Array
@@ -13,7 +13,7 @@ from cmdp_lib.chains.chain import Chain
 from cmdp_lib.chains.graph import Moves, leading_to
 from cmdp_lib.model import CMDP, require_model
 from cmdp_lib.planning.checks import OVERSPEND, Totals, audit
-from cmdp_lib.planning.horizon import occupy
+from cmdp_lib.planning.horizon import HorizonPlay, occupy
 from cmdp_lib.planning.mixture import Mixture
 from cmdp_lib.planning.settling import calm_states, refuse_if_it_ends
 
@@ -24,22 +24,16 @@ SHOWN = 1e-6  # a smaller overspend needs more than a table's usual digits
 CANCELLED = 1e-13  # a total this small beside its own terms is shown as 0
 
 
-class Play(Protocol):
-    """A policy, with its verified occupancy and totals."""
-
-    @property
-    def policy(self) -> Any: ...
-    @property
-    def occupancy(self) -> Array: ...
-    @property
-    def totals(self) -> Totals: ...
-
-
 @dataclass(frozen=True)
 class Played:
+    """A policy, with its verified occupancy and totals."""
+
     policy: Any
     occupancy: Array
     totals: Totals
+
+
+Play = Played | HorizonPlay
 
 
 class NeverSettles(ValueError):

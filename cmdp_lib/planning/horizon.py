@@ -1,13 +1,16 @@
 """Planning without constraints over a finite horizon, by backward induction."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from numpy import ndarray as Array
 
+from cmdp_lib._base.arrays import in_proportion
 from cmdp_lib._base.jit import compiled_routine
 from cmdp_lib.chains.graph import Index, Moves
 from cmdp_lib.model import CMDP
+from cmdp_lib.planning.checks import audit
 from cmdp_lib.planning.columns import Blend, Column
 from cmdp_lib.planning.menu import Menu
 
@@ -43,26 +46,47 @@ class BackwardInduction:
         totals, sizes = (menu.terms.reshape(-1, visits.size) @ visits.ravel()).reshape(2, -1)
         return Column(totals, prices @ totals, actions, sizes)
 
-    def blocks(self, blend: Blend) -> Iterator[Array]:
-        """Yield the blend's occupancy [h, s, a], a few steps at a time."""
-        menu, (S, A) = self.menu, self.model.available.shape
-        walks = [
-            _Walk(menu.moves, menu.stride, menu.first, self.live, weight * menu.initial)
-            for weight in blend.weights
-        ]
-        length = max(BLOCK // (S * A), 1)
-        for step in range(0, len(self.live), length):
-            block = np.zeros((min(length, len(self.live) - step), S * A))
-            for walk, column in zip(walks, blend.columns, strict=True):
-                walk.carry(len(block), column.policy, NO_CHANCES, menu.pairs, block)
-            yield block.reshape(-1, S, A)
-
     def greedy(self, prices: Array) -> Array:
         """The best action [h, s] at these prices, also where it cannot be reached."""
         S, A = self.model.available.shape
         menu = Menu(self.model) if self.skips else self.menu
         actions = _best_actions(menu, _everywhere(len(self.live), S), prices)
         return (menu.pairs % A).astype(actions.dtype)[menu.first[:-1] + actions]
+
+
+class HorizonPlay:
+    """A blend, verified. Its tables [h, s, a] can fill memory, so they are made on request."""
+
+    def __init__(self, oracle: BackwardInduction, blend: Blend) -> None:
+        self.oracle, self.blend = oracle, blend
+        self.shape = len(oracle.live), *oracle.model.available.shape
+        self.totals = audit(oracle.model, (block for _, block in self._blocks()))
+
+    @cached_property
+    def occupancy(self) -> Array:
+        table = np.empty(self.shape)
+        for steps, block in self._blocks():
+            table[steps] = block
+        return table
+
+    @cached_property
+    def policy(self) -> Array:
+        table, greedy = np.empty(self.shape), self.oracle.greedy(self.blend.prices)
+        for steps, block in self._blocks():
+            table[steps] = in_proportion(block, greedy[steps, :, None] == np.arange(self.shape[2]))
+        return table
+
+    def _blocks(self) -> Iterator[tuple[slice, Array]]:
+        """Yield the occupancy, a few steps at a time."""
+        menu, live, (horizon, S, A) = self.oracle.menu, self.oracle.live, self.shape
+        given = menu.moves, menu.stride, menu.first, live
+        walks = [_Walk(*given, weight * menu.initial) for weight in self.blend.weights]
+        length = max(BLOCK // (S * A), 1)
+        for step in range(0, horizon, length):
+            block = np.zeros((min(length, horizon - step), S * A))
+            for walk, column in zip(walks, self.blend.columns, strict=True):
+                walk.carry(len(block), column.policy, NO_CHANCES, menu.pairs, block)
+            yield slice(step, step + length), block.reshape(-1, S, A)
 
 
 def occupy(model: CMDP, policy: Array) -> Array:

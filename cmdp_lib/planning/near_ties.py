@@ -1,25 +1,23 @@
 """The last rounds of policy iteration, for when plain floats leave room for doubt.
 
 An advantage too small to show in the values still matters if a run can take it very often. So these
-rounds compare the `differences` of values, take whole end components at a time, and last try out
-the pairs that are still tied.
+rounds compare the `differences` of values, and take whole end components at a time. What is still
+tied goes to `trials`.
 """
 
 import numpy as np
 from numpy import ndarray as Array
 
 from cmdp_lib.chains import differences
-from cmdp_lib.chains.graph import components
 from cmdp_lib.chains.results import Values
 from cmdp_lib.planning.columns import Column
 from cmdp_lib.planning.policy_iteration import PolicyIteration
 from cmdp_lib.planning.recurrence import EndComponents, leaving, way_to
+from cmdp_lib.planning.trials import improved_by_trial
 
 LEVEL = 1e-12  # gains that differ by less than this share of their size are the same
-MANY_PARTS = 50_000  # in each a float can hide 2e-13 of the gain, and solve promises 1e-8
 LAG = 1e-10  # values that differ by this share of the largest are not
-OFTEN = 1e4  # times that a pair must be taken before what the differences hide can matter
-SMALL, FEW = 500, 12  # a model of fewer pairs, or with fewer suspects, gets more than one trial
+MANY_PARTS = 50_000  # in each a float can hide 2e-13 of the gain, and solve promises 1e-8
 
 
 class CarefulIteration(PolicyIteration):
@@ -45,7 +43,7 @@ class CarefulIteration(PolicyIteration):
         if not unsure or not self.chain.eliminated(self.insists):
             return plain
         self.tied = np.zeros(len(self.reward), bool)
-        if self._iterate(lambda: self._by_trial(self._improved_exactly(), tolerance)):
+        if self._iterate(lambda: self._improved_by_any_means(tolerance)):
             self.surest = self.values
         elif self.model.criterion == "average" and not self._ends.pairs.all():
             self._by_end_components()
@@ -70,6 +68,12 @@ class CarefulIteration(PolicyIteration):
         lingering = ~self.by_gain.worse & ~ends.pairs & (leaving(menu, menu.part) < 0.5)
         return bool(uneven.any() or lingering.any() or menu.part.max() > MANY_PARTS)
 
+    def _improved_by_any_means(self, tolerance: float) -> Array:
+        if ((rows := self._improved_exactly()) == self.rows).all():
+            rows = improved_by_trial(self, self.tied, tolerance)
+        self.bias_unsure |= bool((rows != self.rows).any())
+        return rows
+
     def _improved_exactly(self, gain_only: bool = False) -> Array:
         """A step of improvement, on differences of values."""
         values, menu, barred = self._evaluate(), self.menu, self.barred
@@ -87,7 +91,6 @@ class CarefulIteration(PolicyIteration):
             margin, worse = compare(zero, gain, barred)
             rows = self._switched(margin) if margin.max() > 0 else self._to_exits(self._ends, gain)
             if (rows != self.rows).any():
-                self.bias_unsure = True
                 return rows
             barred, self.tied = self._keeping_gain(worse), ~worse
         if gain_only or not self.bias_unsure:
@@ -96,45 +99,6 @@ class CarefulIteration(PolicyIteration):
         margin, worse = compare(earned[self.rows], zero, earned + barred)
         self.tied = ~worse if gain.min() == gain.max() else self.tied
         return self._switched(margin)
-
-    def _by_trial(self, rows: Array, tolerance: float) -> Array:
-        """If ``rows`` are no change, switch to tied pairs at random, and keep what proves better.
-
-        A switch can close a loop that is almost never left, and gain much by steps that are too
-        small even for the differences. Only the new policy's own values show that.
-        """
-        if (rows != self.rows).any() or not (suspects := self._suspects()).any():
-            return rows
-        rng, menu, count = np.random.default_rng(0), self.menu, suspects.sum()
-        needed = (worth := self._worth(self.values)) + tolerance + LAG * np.abs(worth)
-        for trial in range(1 + min(SMALL // len(suspects) + FEW // count, 8 * (count - 1))):
-            draws = np.where(suspects, rng.random(len(suspects)), np.inf)
-            draws[rows] = rng.random(len(rows)) + (trial == 0)  # the first switches all it can
-            chain = self.chain_of(tried := menu.least(draws))
-            better = self._worth(chain.values(self.reward[tried])) > needed
-            if self.model.criterion == "total" and better.any():  # and it must settle
-                better &= chain.values(menu.magnitudes[0, tried].sum(axis=1)).gain == 0
-            if (better & (tried != rows)).any():
-                self.bias_unsure = True
-                return np.where(better, tried, rows)
-        return rows
-
-    def _suspects(self) -> Array:
-        """Mark the tied pairs that could close such a loop. They return, in a part with an exit."""
-        menu, tied = self.menu, self.tied
-        tied[self.rows] = True
-        part = components(menu.graph(tied)).part
-        leak, place = leaving(menu, part), part[menu.owner]
-        suspects = tied & (leak < 1 / OFTEN) & (np.bincount(place, leak * tied) > 0)[place]
-        suspects[self.rows] = False
-        if self.model.criterion == "total":  # a loop that loses at each step cannot tie for long
-            suspects &= self.reward >= -np.abs(self.values.bias[menu.owner]) / OFTEN
-        return suspects
-
-    def _worth(self, values: Values) -> Array:
-        if self.model.criterion == "average":
-            return values.gain
-        return values.bias + (values.gain * self.model.duration if self.discount < 1 else 0)
 
     def _to_exits(self, free: EndComponents, value: Array) -> Array:
         """In each of the ``free`` end components, head for the best place to leave it or to stay.

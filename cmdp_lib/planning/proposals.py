@@ -1,22 +1,20 @@
 """From a blend of deterministic policies to one policy that a user can play.
 
 The Markov policy with the blend's occupancy plays each action in proportion to it. That is exact
-with a horizon or a discount. Otherwise it can join classes that the blend keeps apart, so there are
-several proposals, the simplest first, and the solver takes the first that passes its checks.
+with a discount. Otherwise it can join classes that the blend keeps apart, so there are several
+proposals, and the solver takes the first that passes its checks.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 import numpy as np
 from numpy import ndarray as Array
 
+from cmdp_lib._base.arrays import in_proportion
 from cmdp_lib.chains.chain import Chain
 from cmdp_lib.chains.graph import TINIEST
-from cmdp_lib.planning.checks import audit
 from cmdp_lib.planning.columns import Blend
 from cmdp_lib.planning.evaluation import play
-from cmdp_lib.planning.horizon import BackwardInduction
 from cmdp_lib.planning.mixture import Mixture
 from cmdp_lib.planning.policy_iteration import PolicyIteration
 from cmdp_lib.planning.settling import Settling
@@ -24,42 +22,6 @@ from cmdp_lib.planning.settling import Settling
 RARE = 1e-18  # states visited less than this seldom bear on the totals, so need not follow a blend
 SELDOM = 1e-4  # a chance of stopping this close to 1 would lose the digits of going on
 DETOUR = 1e-12  # the share of the stakes that may be spent on reaching a loop
-
-
-class HorizonPlay:
-    """A blend with a horizon. Its tables [h, s, a] can fill memory, so they are made on request."""
-
-    def __init__(self, oracle: BackwardInduction, blend: Blend) -> None:
-        self.oracle, self.blend = oracle, blend
-        self.totals = audit(oracle.model, oracle.blocks(blend))
-
-    @cached_property
-    def occupancy(self) -> Array:
-        return self._gathered(self.oracle.blocks(self.blend))
-
-    @cached_property
-    def policy(self) -> Array:
-        table = self._gathered(self.oracle.blocks(self.blend))
-        greedy, length = self.oracle.greedy(self.blend.prices), max(2**20 // table[0].size, 1)
-        for h in range(0, len(table), length):
-            fallback = greedy[h : h + length, :, None] == np.arange(table.shape[-1])
-            table[h : h + length] = in_proportion(table[h : h + length], fallback)
-        return table
-
-    def _gathered(self, blocks: Iterator[Array]) -> Array:
-        table, h = np.empty((len(self.oracle.live), *self.oracle.model.available.shape)), 0
-        for block in blocks:
-            table[h : h + len(block)] = block
-            h += len(block)
-        return table
-
-
-def in_proportion(*layers: Array) -> Array:
-    """A policy that follows, in each state, the first of the ``layers`` [..., a] with weight."""
-    table, ones = layers[-1], np.ones(layers[0].shape[-1])
-    for layer in layers[-2::-1]:
-        table = np.where((layer @ ones > 0)[..., None], layer, table)
-    return table / (table @ ones)[..., None]
 
 
 def proposals(oracle: PolicyIteration, blend: Blend) -> Iterator[Array | Mixture]:

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy import ndarray as Array
 
+from cmdp_lib._base.arrays import in_proportion
 from cmdp_lib.model import CMDP, require_model
 from cmdp_lib.planning import highs
 from cmdp_lib.planning.checks import GAP, OVERSPEND, UNDERFLOW, Totals, cannot_be_beaten
 from cmdp_lib.planning.columns import Blend, Column, ColumnGeneration, Unbounded
 from cmdp_lib.planning.evaluation import Evaluation, NeverSettles, Play, play
-from cmdp_lib.planning.horizon import BackwardInduction
+from cmdp_lib.planning.horizon import BackwardInduction, HorizonPlay
 from cmdp_lib.planning.mixture import Mixture
 from cmdp_lib.planning.near_ties import CarefulIteration
 from cmdp_lib.planning.policy_iteration import PolicyIteration
-from cmdp_lib.planning.proposals import HorizonPlay, in_proportion, proposals
+from cmdp_lib.planning.proposals import proposals
 from cmdp_lib.planning.settling import Settling
 
 ROUNDING = 1e-12  # of a total, beside its terms

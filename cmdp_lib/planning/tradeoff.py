@@ -10,7 +10,8 @@ import numpy as np
 from cmdp_lib._base.arrays import numbers
 from cmdp_lib._base.display import Summarised
 from cmdp_lib.model import CMDP, require_model
-from cmdp_lib.planning.columns import UNDERFLOW, Blend
+from cmdp_lib.planning.checks import UNDERFLOW
+from cmdp_lib.planning.columns import Blend
 from cmdp_lib.planning.evaluation import CANCELLED
 from cmdp_lib.planning.solver import Infeasible, maximise, oracle_for, verified, within_budgets
 

@@ -146,8 +146,7 @@ def spans(model: CMDP) -> np.ndarray:
 def policy_of(occupancy: np.ndarray, available: np.ndarray) -> np.ndarray:
     """The policy (61), less any traces. It is even in states without weight."""
     kept = np.where(occupancy > TRACE * occupancy.max(axis=1, keepdims=True), occupancy, 0)
-    kept = np.where(kept.any(axis=1, keepdims=True), kept, available)
-    return kept / kept.sum(axis=1, keepdims=True)
+    return arrays.in_proportion(kept, available)
 
 
 def checked_counts(counts: ArrayLike, support: np.ndarray) -> np.ndarray:
