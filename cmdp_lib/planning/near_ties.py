@@ -61,6 +61,8 @@ class CarefulIteration(PolicyIteration):
         """
         if self.by_gain is None:
             return False
+        if self.by_gain.margin.max() > 0:  # the plain rounds ended in a cycle
+            return True
         menu, gain, ends = self.menu, self.values.gain, self._ends
         one_gain = np.empty(ends.part.max() + 1)
         one_gain[ends.part] = gain
