@@ -109,6 +109,7 @@ class Chain:
             return Krylov.attempt(problem, allowance) if len(problem.order) > FEW_STATES else None
         order = problem.order if method == "elimination" else self._least_degree_order()
         if len(roots := self._roots[problem.label[self._roots] >= 0]):
+            roots = roots[np.unique(problem.label[roots], return_index=True)[1]]  # one to a class
             order = put_last(order, roots, len(problem.label))
         return Elimination.attempt(problem._replace(order=order), allowance + SMALL)
 

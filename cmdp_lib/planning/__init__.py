@@ -9,7 +9,7 @@ With x(s, a) the expected discounted visits to each pair, the best policy solves
 (Altman, *Constrained Markov Decision Processes*), and plays a with chance x(s, a) / Σ_a x(s, a).
 The other criteria change only the flow equations. General solvers lose the answer to rounding on
 long queues and rare events, so the flows are left to dynamic programming: `columns` prices the
-budgets, an oracle (`horizon`, `policy_iteration`, `settling`) plans at those prices, and `checks`
+budgets, an oracle (`horizon` or `policy_iteration`) plans at those prices, and `checks`
 verifies what comes out.
 """
 

@@ -1,4 +1,4 @@
-"""Checks of every result against the model's own arrays. They share no code with the solvers."""
+"""Checks of every result against the model's own arrays, in arithmetic of their own."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -50,11 +50,14 @@ def audit(model: CMDP, blocks: Iterable[Array], stop: Array | float = 0.0) -> To
     return Totals(*totals)
 
 
-def cannot_be_beaten(model: CMDP, prices: Array, gain: Array, bias: Array, worth: float) -> None:
+def cannot_be_beaten(
+    model: CMDP, prices: Array, gain: Array, bias: Array, counted: Array, worth: float
+) -> None:
     """Verify by Bellman's inequalities that no policy's ``prices @ totals`` is above ``worth``.
 
     With a horizon there is no need of a ``gain`` and a ``bias``: backward induction is the check.
-    A bias of -inf marks a state that no admissible policy enters.
+    A bias of -inf marks a state that no admissible policy enters. Only the signals of the
+    ``counted`` pairs [s, a] add to a total.
     """
     indptr, indices, probs, signals, available, initial = model.arrays
     pair = np.arange(len(indptr) - 1).repeat(np.diff(indptr))
@@ -77,9 +80,7 @@ def cannot_be_beaten(model: CMDP, prices: Array, gain: Array, bias: Array, worth
         blur = AGREEMENT * (ahead(np.abs(gain)) + np.abs(gain[:, None])) + UNDERFLOW
         advantage = reward[0] + model.step_discount * ahead(bias) - (gain + bias)[:, None]
         terms = np.abs(signals[0]) @ np.abs(prices) + ahead(np.abs(bias)) + np.abs(bias)[:, None]
-        better = usable & (advantage > AGREEMENT * terms + blur)
-        if model.criterion == "average" and better.any():  # only what can recur earns an average
-            better = _recurring(model, better)
+        better = usable & counted & (advantage > AGREEMENT * terms + blur)
         _require(not (usable & (rise > blur)).any(), "a cheaper action is left")
         if better.any():  # a run might gain that much at every step
             worth -= advantage[better].max() * model.duration
@@ -87,23 +88,6 @@ def cannot_be_beaten(model: CMDP, prices: Array, gain: Array, bias: Array, worth
         if model.criterion != "average":
             values = bias + (gain * model.duration if model.step_discount < 1 else 0)
     _require(initial[initial > 0] @ values[initial > 0] < worth, "its bound proves nothing")
-
-
-def _recurring(model: CMDP, suspects: Array) -> Array:
-    """Return the ``suspects`` [s, a] that some policy can take again and again."""
-    from scipy.sparse import csgraph, csr_array
-
-    indptr, target, _, _, available, _ = model.arrays
-    pair = np.arange(available.size).repeat(np.diff(indptr))
-    source, kept = pair // model.n_actions, available.flatten()
-    while kept[suspects.ravel()].any():
-        edges = source[kept[pair]], target[kept[pair]]
-        graph = csr_array((np.ones(len(edges[0])), edges), (model.n_states,) * 2)
-        part = csgraph.connected_components(graph, connection="strong")[1]
-        if not (leaving := kept[pair] & (part[source] != part[target])).any():
-            break
-        kept[pair[leaving]] = False
-    return suspects & kept.reshape(suspects.shape)
 
 
 def agree(left: Array | float, right: Array | float) -> bool:

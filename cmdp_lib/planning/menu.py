@@ -31,7 +31,8 @@ class Menu:
     """
 
     def __init__(self, model: CMDP, states: Array | None = None) -> None:
-        arrays, (S, A) = model.arrays, model.available.shape
+        arrays, self.shape = model.arrays, model.available.shape
+        S, A = self.shape
         order = np.arange(S) if states is None else states
         self.pairs = np.flatnonzero(arrays.available.take(order, 0))
         self.owner = self.pairs // A
@@ -75,6 +76,12 @@ class Menu:
     def reached(self, kept: Array | None = None) -> Array:
         """Mark the states [s] that a run can reach by the ``kept`` pairs."""
         return components(self.graph(kept), np.flatnonzero(self.initial)).part > 0
+
+    def table(self, pairs: Array) -> Array:
+        """Mark some of the pairs with 1, in a table [s, a] of the model."""
+        table = np.zeros(self.shape)
+        table.reshape(-1)[self.pairs[pairs]] = 1.0
+        return table
 
     def least(self, amounts: Array) -> Array:
         """Return each state's first pair [s] with the least of the ``amounts`` [pair]."""

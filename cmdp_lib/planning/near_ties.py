@@ -36,6 +36,10 @@ class CarefulIteration(PolicyIteration):
     def best(self, prices: Array, tolerance: float) -> Column:
         """See `Oracle`."""
         plain = super().best(prices, tolerance)
+        most = self.reward.max()
+        if self.model.criterion == "average" and prices @ plain.totals >= most:  # no step pays more
+            self.surest = Values(np.full(len(self.rows), most), np.zeros(len(self.rows)))
+            return plain._replace(bound=prices @ plain.totals)
         self.bias_unsure = self.doubt > tolerance
         self.insists = 10 * tolerance < self.doubt < np.inf  # the guarantee itself is in doubt
         unsure = tolerance < np.inf and (self.bias_unsure or self._gain_unsure())
@@ -45,7 +49,7 @@ class CarefulIteration(PolicyIteration):
         self.tied = np.zeros(len(self.reward), bool)
         if self._iterate(lambda: self._improved_by_any_means(tolerance)):
             self.surest = self.values
-        elif self.model.criterion == "average" and not self._ends.pairs.all():
+        elif self.model.criterion == "average" and not self.ends.pairs.all():
             self._by_end_components()
         # Any other cycle is between parts whose gains agree to the last digit, as at a kink.
         exact = self._column(0.0)
@@ -63,7 +67,7 @@ class CarefulIteration(PolicyIteration):
             return False
         if self.by_gain.margin.max() > 0:  # the plain rounds ended in a cycle
             return True
-        menu, gain, ends = self.menu, self.values.gain, self._ends
+        menu, gain, ends = self.menu, self.values.gain, self.ends
         one_gain = np.empty(ends.part.max() + 1)
         one_gain[ends.part] = gain
         uneven = np.abs(gain - one_gain[ends.part]) > LEVEL * np.abs(gain)
@@ -91,7 +95,7 @@ class CarefulIteration(PolicyIteration):
         gain, zero = values.gain * (self.discount == 1), np.zeros(len(self.rows))
         if gain.min() < gain.max():
             margin, worse = compare(zero, gain, barred)
-            rows = self._switched(margin) if margin.max() > 0 else self._to_exits(self._ends, gain)
+            rows = self._switched(margin) if margin.max() > 0 else self._to_exits(self.ends, gain)
             if (rows != self.rows).any():
                 return rows
             barred, self.tied = self._keeping_gain(worse), ~worse
@@ -122,7 +126,7 @@ class CarefulIteration(PolicyIteration):
 
         That is slower than doing both at once, but rounding cannot set one against the other.
         """
-        menu, recurs, self.bias_unsure = self.menu, self._ends.pairs, True
+        menu, recurs, self.bias_unsure = self.menu, self.ends.pairs, True
         inside = np.bincount(menu.owner, recurs) > 0
         self.barred[inside[menu.owner] & ~recurs] = -np.inf
         self._follow(menu.least(-self.barred))

@@ -23,6 +23,7 @@ from cmdp_lib.planning.menu import Menu
 from cmdp_lib.planning.recurrence import EndComponents, end_components
 
 MOST_SWEEPS = 60
+PATIENCE = 10  # plain rounds, before enormous values are left to the exact ones
 LARGE_ENDS = 0.1  # the share of pairs in end components, from which gain and bias improve together
 
 
@@ -41,6 +42,8 @@ class PolicyIteration:
 
     Attributes
     ----------
+    prices, reward : [1 + j], [pair]
+        Those of the present search.
     values, surest : Values
         Those of the last step, and those that left the least ``doubt``.
     doubt : float
@@ -88,7 +91,13 @@ class PolicyIteration:
         seen = {hash(self.rows.tobytes())}
         while (key := hash((rows := improved()).tobytes())) not in seen and self._follow(rows):
             seen.add(key)
+            if improved == self._improved and len(seen) > PATIENCE and self._swamped():
+                return False
         return np.array_equal(rows, self.rows)
+
+    def _swamped(self) -> bool:
+        """Whether rounding in the bias outweighs the rewards. Plain rounds then only crawl."""
+        return improvement.BLUR * np.ptp(self.values.bias) > np.abs(self.reward[self.rows]).max()
 
     def _follow(self, rows: Array) -> bool:
         """Change the policy, and say whether the iteration may go on."""
@@ -105,13 +114,14 @@ class PolicyIteration:
         if not margin.max() > 0:
             return self._improved_bias(self._keeping_gain(worse))
         rows = self._switched(margin)
-        if rough and LARGE_ENDS < self._ends.pairs.mean() < 1:  # or the two would take many turns
+        if rough and LARGE_ENDS < self.ends.pairs.mean() < 1:  # or the two would take many turns
             return np.where(rows != self.rows, rows, self._improved_bias(self._keeping_gain(worse)))
         return rows
 
     def _improved_bias(self, barred: Array) -> Array:
         margin, _, hidden = self._compare(self.reward + barred, self.values)
-        if (doubt := hidden and hidden * self.model.duration) <= self.doubt:
+        doubt = hidden * self.model.duration if hidden else 0.0  # the duration can be infinite
+        if doubt <= self.doubt:
             self.doubt, self.surest = doubt, self.values
         return self._switched(margin) if margin.max() > 0 else self.rows
 
@@ -131,10 +141,11 @@ class PolicyIteration:
 
     def _keeping_gain(self, worse: Array) -> Array:
         """Bar the ``worse`` pairs, and those that cannot recur: a hidden loss there can add up."""
-        return np.where(worse | ~self._ends.pairs, -np.inf, 0.0)
+        return np.where(worse | ~self.ends.pairs, -np.inf, 0.0)
 
     @cached_property
-    def _ends(self) -> EndComponents:
+    def ends(self) -> EndComponents:
+        """The model's end components."""
         return end_components(self.menu)
 
     def _switched(self, margin: Array) -> Array:

@@ -30,7 +30,7 @@ def proposals(oracle: PolicyIteration, blend: Blend) -> Iterator[Array | Mixture
     weights, first = blend.weights[whole], menu.first[:-1].astype(int)
     rows = [first + column.policy for column in blend.columns if not column.loop]
     chains = [oracle.chain_of(each, reachable_only=True) for each in rows]
-    greedy = _table(oracle, first + blend.best.policy)
+    greedy = menu.table(first + blend.best.policy)
     reach = np.array([chain.components.part > 0 for chain in chains])
     states = np.flatnonzero(reach.any(axis=0) | (not all(whole)))  # often a small part of all
     actions = np.arange(greedy.shape[1])
@@ -47,35 +47,28 @@ def proposals(oracle: PolicyIteration, blend: Blend) -> Iterator[Array | Mixture
     shares = blended(chain.occupancy.shares for chain in chains)
     visits = blended(chain.occupancy.visits for chain in chains)
     if isinstance(oracle, Settling) and not all(whole):
-        flows, ends = _with_loops(oracle, blend, chains, taken)
+        flows, ends = _with_loops(oracle, blend, zip(weights, chains, taken, strict=True))
         yield following(shares, flows.sum(axis=0), blended(reach))
         stop = ends / np.maximum(ends + flows.sum(axis=2), TINIEST)
         yield Mixture(ends.sum(axis=1), in_proportion(flows, greedy), stop)
         return
     main = shares + visits * (oracle.discount < 1)
     choices = [(main * (main.sum(axis=1) > RARE)[:, None],), (shares, visits, blended(reach))]
-    if isinstance(oracle, Settling):
+    if isinstance(oracle, Settling):  # all that a total earns is on the way
         del choices[0]
     elif any(chain.problem.n_classes > 1 for chain in chains):  # the way to each class matters
         choices.reverse()
     yield from (following(*layers) for layers in choices)
-    tables = np.array([_table(oracle, each) for each in rows])
+    tables = np.array([menu.table(each) for each in rows])
     yield Mixture(weights, tables) if len(tables) > 1 else tables[0]
 
 
-def _table(oracle: PolicyIteration, pairs: Array) -> Array:
-    """Mark some of the menu's pairs in a table [s, a]."""
-    table = np.zeros(oracle.model.available.shape)
-    table.reshape(-1)[oracle.menu.pairs[pairs]] = 1.0
-    return table
-
-
 def _with_loops(
-    oracle: Settling, blend: Blend, chains: list[Chain], tables: Array
+    oracle: Settling, blend: Blend, policies: Iterable[tuple[float, Chain, Array]]
 ) -> tuple[Array, Array]:
     """Add each loop to a policy that meets it. Return their visits [k, s, a] and ends [k, s]."""
-    flows, ends, weights = [], [], blend.weights[[not column.loop for column in blend.columns]]
-    for weight, chain, table in zip(weights, chains, tables, strict=True):
+    flows, ends = [], []
+    for weight, chain, table in policies:
         visits, problem = chain.occupancy.visits, chain.problem
         arrivals = problem.initial + visits @ problem.moves.to_scipy(len(visits))
         flows.append(weight * visits[:, None] * table)
@@ -93,7 +86,7 @@ def _with_loops(
                     amounts.append(amounts[host] * weight / meetings[host])
                     amounts[host] = amounts[host] - amounts[-1]
                 host = -1
-            flows[host] += weight * law[:, None] * _table(oracle, rows)
+            flows[host] += weight * law[:, None] * oracle.menu.table(rows)
     return np.array(flows), np.array(ends)
 
 
@@ -105,8 +98,8 @@ def _detour(oracle: Settling, blend: Blend) -> Array:
     model, at_stake = oracle.model, blend.sizes > 0
     forbidden = np.append(False, model.budgets == 0) & ~at_stake
     allowed = (oracle.barred == 0) & ~oracle.menu.signals[0][:, forbidden].any(axis=1)
-    resting = _table(oracle, oracle.resting)
-    policy = (in_proportion(_table(oracle, allowed), resting) + resting) / 2
+    resting = oracle.menu.table(oracle.resting)
+    policy = (in_proportion(oracle.menu.table(allowed), resting) + resting) / 2
     wander = play(model, Mixture(np.ones(1), policy[None], oracle.calm[None] / 2))
     excess = (wander.totals.absolute[at_stake] / blend.sizes[at_stake]).max(initial=1)
     return DETOUR / excess * wander.occupancy

@@ -108,7 +108,7 @@ def solve(model: CMDP) -> Solution:
     if not _turns_on_rounding(blend) and (solution := _first_certified(oracle, blend)):
         return solution
     search.loosen(OVERSPEND / 100 * blend.sizes[1:])  # at the very edge, a little room settles it
-    for each in maximise(search, oracle), blend:
+    for each in maximise(search, oracle), blend:  # or else the first answer will have to do
         if solution := _first_certified(oracle, each):
             return solution
     raise ArithmeticError(UNDECIDED)
@@ -213,10 +213,13 @@ def _infeasible(oracle: Planner, nearest: Blend, budgets: Array) -> Infeasible:
     """Verify that the nearest blend has its costs, and that no policy is nearer. Say so."""
     model, prices, menu = oracle.model, nearest.prices, oracle.menu
     gain = bias = np.zeros(0)
+    counted = model.available
     if isinstance(oracle, PolicyIteration):
         gain, bias = oracle.bounding_values(prices)
+        if model.criterion == "average":  # only what can recur earns an average
+            counted = menu.table(oracle.ends.pairs) > 0
     conflict = np.flatnonzero(prices[1:])
-    cannot_be_beaten(model, prices, gain, bias, prices[1 + conflict] @ budgets[conflict])
+    cannot_be_beaten(model, prices, gain, bias, counted, prices[1 + conflict] @ budgets[conflict])
     verified(oracle, nearest)
 
     least = nearest.totals[1:] + menu.offset[1:]

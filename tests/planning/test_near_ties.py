@@ -1,13 +1,17 @@
 """Choices whose gain at each step is lost in rounding, and adds up all the same."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from planning_reference import brute_force
+from planning_reference import SHAPES, brute_force, random_model
 from pytest import approx
 from structured import arguments, column, relabelled
 
 import cmdp_lib as cmdp
 from cmdp_lib.chains.chain import Chain
+from cmdp_lib.planning.menu import Menu
+from cmdp_lib.planning.recurrence import end_components
 
 LEAKS = [1e-8, 1e-14, 1e-20, 1e-100]
 
@@ -113,3 +117,26 @@ def test_a_model_with_several_large_classes_needs_few_policies(chains_solved):
     outcomes = [(first + rng.integers(400, size=(400, 8)) % size, 0.25) for _ in range(4)]
     cmdp.solve(cmdp.CMDP(**arguments(outcomes, *rng.random((3, 400, 8))), budgets=[0.4, 0.4]))
     assert len(chains_solved) < 40
+
+
+@pytest.mark.parametrize("start", [0, 2000, 4000])
+def test_a_queue_with_traps_needs_few_policies_from_any_start(start, chains_solved):
+    s, rate = column(4001), np.tile([0.1, 0.3, 0.45], 2)
+    up = np.repeat([0, 0.55], 3) * (s < 4000)
+    data = arguments([(s + 1, up), (s - 1, rate), (s, np.maximum(1 - up - rate, 0))], up, rate**2)
+    best = cmdp.solve(cmdp.CMDP(**data, budgets=0.029, initial=start))
+    assert best.value == approx(0.1 + 0.2 * (0.029 - 0.01) / (0.09 - 0.01))  # mix two rates
+    assert len(chains_solved) < 60
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("seed", range(6))
+def test_end_components_hold_the_pairs_that_some_policy_repeats(seed, shape):
+    model = random_model(np.random.default_rng(seed), 6, 2, 0, shape)
+    repeated = np.zeros(model.available.shape, bool)
+    for actions in map(np.array, product(*map(np.flatnonzero, model.available))):
+        reaches = np.linalg.matrix_power(np.eye(6) + model.transitions[range(6), actions], 6) > 0
+        recurrent = (reaches <= reaches.T).all(axis=1)
+        repeated[recurrent, actions[recurrent]] = True
+    menu = Menu(model)
+    assert (menu.table(end_components(menu).pairs) == repeated).all()
