@@ -52,9 +52,10 @@ book: $(call needs,book)
 	"$(PYTHON)" -m sphinx -q -W -E -c docs -d build/doctrees . build/book
 	@echo "Open build/book/index.html"
 
+# Waiting BLAS threads spin, which would count as CPU time.
 bench: build/bench/has-peers
 	@for script in benchmarks/$${ONLY:-[a-z]*}.py; do \
-	  echo "## $$script"; build/bench/bin/python "$$script" || exit; \
+	  echo "## $$script"; OMP_NUM_THREADS=1 build/bench/bin/python "$$script" || exit; \
 	done
 
 .venv/has-%: $(PINS)
