@@ -85,7 +85,9 @@ def test_a_wrong_proposal_from_highs_is_dropped(monkeypatch):
     assert cmdp.solve(model).value == approx(occupancy_lp(model))
 
 
-def test_ctrl_c_interrupts_a_long_solve():
+def test_ctrl_c_interrupts_a_long_solve(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     model = structured.build(structured.hazards, 0, 900, {})
     for delay in (0.01, 0.03, 0.1):
         with pytest.raises(KeyboardInterrupt):
