@@ -47,6 +47,7 @@ class Elimination:
     def attempt(cls, problem: Problem, allowance: float) -> "Elimination | None":
         """Remove the states in their order, unless that takes over ``allowance`` products."""
         n, order = len(problem.order), problem.order
+        # An entry usually takes several products. If they do not fit, the attempt just fails.
         room = int(min(allowance / 4 + len(problem.moves.probs) + n, n * (n + 1), MAX_FILL)) + n + 1
         start, split, heap, later = np.empty((4, n + 1), Index)
         entries = np.empty(room, Index), np.empty(room, complex)
@@ -60,7 +61,10 @@ class Elimination:
         return self.attempt(self.problem._replace(order=order), np.inf)
 
     def rooted(self, rough: bool) -> "Elimination | None":
-        """The same chain, with a likely state as each class's root."""
+        """The same chain, with a likely state as each class's root.
+
+        That takes another elimination, so ``rough`` values make do with a far rarer root.
+        """
         law, label, order = self.occupancy.law, self.problem.label, self.factors.order
         recurrent = np.flatnonzero(label >= 0)
         most = np.zeros(self.problem.n_classes)
